@@ -1,0 +1,1 @@
+"""worker.toml as typed settings."""

@@ -1,0 +1,130 @@
+"""Reading worker.toml as a whole."""
+
+import tomllib
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from keysarium_worker.config.agent import AgentSettings
+from keysarium_worker.config.alerts import AlertSettings
+from keysarium_worker.config.daemon import DaemonSettings
+from keysarium_worker.config.model import M, normal_key, validate
+from keysarium_worker.config.schedules import Schedule
+from keysarium_worker.config.web import WebSettings
+from keysarium_worker.config.workers import WorkerTable, read_table
+from keysarium_worker.protocol.errors import ConfigError, cause_of
+from keysarium_worker.protocol.files import MIB, read_bytes
+from keysarium_worker.protocol.ids import UNKNOWN_TYPE, is_type_name, normal_type
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.text import decode, quoted, unknown_name
+
+_SECTIONS = ("daemon", "workers", "schedules", "alerts", "agent", "web")
+
+
+@dataclass(frozen=True)
+class Config:
+    daemon: DaemonSettings = field(default_factory=DaemonSettings)
+    workers: dict[str, WorkerTable] = field(default_factory=dict)
+    schedules: list[Schedule] = field(default_factory=list)
+    alerts: AlertSettings | None = None
+    agent: AgentSettings | None = None
+    web: WebSettings | None = None
+    secret_names: frozenset[str] = frozenset()  # every variable that some `*_env` key names
+
+
+def config_error(project: Project, mistake: object) -> ConfigError:
+    return ConfigError(f"{project.config}: {mistake}")
+
+
+def load_config(project: Project) -> Config:
+    """The project's settings; the defaults when it has no file. Raises ConfigError."""
+    try:
+        return _config_from(tomllib.loads(decode(read_bytes(project.config, MIB))))
+    except (FileNotFoundError, NotADirectoryError):
+        return Config()
+    except OSError as error:
+        raise config_error(project, error.strerror or cause_of(error)) from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise config_error(project, f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise config_error(project, f"not valid TOML: {error}") from None
+    except RecursionError:
+        raise config_error(project, "nested too deeply") from None
+    except ValueError as error:
+        raise config_error(project, error) from None
+
+
+def _config_from(document: dict[str, Any]) -> Config:
+    sections: dict[str, Any] = {}
+    for written, value in document.items():
+        if (name := normal_key(written)) in DaemonSettings.model_fields:
+            raise ValueError(f"{written}: this key belongs under [daemon]")
+        if name not in _SECTIONS:
+            raise ValueError(unknown_name("table", written, _SECTIONS))
+        if sections.setdefault(name, value) is not value:
+            raise ValueError(f"{name}: given twice")
+    return Config(
+        daemon=validate(DaemonSettings, sections.get("daemon", {}), "daemon"),
+        workers=_workers(sections.get("workers", {})),
+        schedules=_schedules(sections.get("schedules", [])),
+        alerts=_optional(AlertSettings, sections, "alerts"),
+        agent=_optional(AgentSettings, sections, "agent"),
+        web=_optional(WebSettings, sections, "web"),
+        secret_names=frozenset(secret_names(sections)),
+    )
+
+
+def _optional(model: type[M], sections: dict[str, Any], name: str) -> M | None:
+    return validate(model, sections[name], name) if name in sections else None
+
+
+def _workers(tables: Any) -> dict[str, WorkerTable]:
+    if not isinstance(tables, dict):
+        raise ValueError("workers: expected one table for each type, such as [workers.lint]")
+    workers = {}
+    for written, table in tables.items():
+        name = normal_type(written)
+        if not is_type_name(name) or name == UNKNOWN_TYPE:
+            raise ValueError(
+                f"workers: {quoted(written)} cannot name a type; use up to 64 letters, digits or '-', and not 'unknown'"
+            )
+        if name in workers:
+            raise ValueError(f"workers.{name}: given twice")
+        if not isinstance(table, dict):
+            raise ValueError(f"workers.{name}: expected a table, such as [workers.lint]")
+        workers[name] = read_table(name, table)
+    return workers
+
+
+def _schedules(tables: Any) -> list[Schedule]:
+    if not isinstance(tables, list):
+        raise ValueError("schedules: expected [[schedules]], with double brackets, for each schedule")
+    schedules = [validate(Schedule, table, f"schedules[{number}]") for number, table in enumerate(tables, 1)]
+    # The name keys a schedule's slots, so it must not depend on the schedule's place in the file.
+    uses = Counter(schedule.type for schedule in schedules if not schedule.name)
+    for schedule in schedules:
+        if not schedule.name:
+            content = orjson.dumps(schedule.model_dump(mode="json", exclude_defaults=True), option=orjson.OPT_SORT_KEYS)
+            schedule.name = schedule.type + (f"-{zlib.crc32(content):08x}" if uses[schedule.type] > 1 else "")
+    for name, count in Counter(schedule.name for schedule in schedules).items():
+        if count > 1:
+            raise ValueError(f"schedules: {quoted(name)} is given twice; remove one, or give each its own name")
+    return schedules
+
+
+def secret_names(value: Any) -> Iterator[str]:
+    """The variables that `*_env` keys name, at any depth."""
+    if isinstance(value, list):
+        for item in value:
+            yield from secret_names(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if normal_key(key).endswith("_env") and isinstance(item, str | list):
+                yield from (name for name in ([item] if isinstance(item, str) else item) if isinstance(name, str))
+            elif key != "env":
+                yield from secret_names(item)

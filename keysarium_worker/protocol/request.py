@@ -1,0 +1,141 @@
+"""A request file, from its bytes to a checked value."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from keysarium_worker.protocol.errors import RequestError
+from keysarium_worker.protocol.files import MIB
+from keysarium_worker.protocol.ids import check_worker_id, is_type_name, is_worker_id, normal_type
+from keysarium_worker.protocol.paths import REGISTRY
+from keysarium_worker.protocol.text import decode, quoted, unknown_name
+from keysarium_worker.protocol.times import parse_duration
+
+MAX_BYTES = MIB
+MAX_DEPTH = 64
+MAX_META_BYTES = 4096
+_KEYS = ("type", "params", "worker_id", "timeout", "priority", "meta")
+_TOO_DEEP = f"the request is nested more than {MAX_DEPTH} levels deep"
+
+
+class NotJson(RequestError):
+    """The bytes do not parse. They may yet, if their writer has not finished."""
+
+
+@dataclass(slots=True)
+class Request:
+    type: str
+    params: dict[str, Any] = field(default_factory=dict)
+    worker_id: str | None = None
+    timeout: float | None = None
+    priority: int = 0
+    meta: dict[str, Any] = field(default_factory=dict)
+
+
+def is_request_name(name: str) -> bool:
+    lowered = name.lower()
+    return lowered.endswith(".json") and not name.startswith(".") and lowered != REGISTRY
+
+
+def parse_request(raw: bytes) -> Request:
+    """Raises RequestError with the cause. Whether the type exists and takes these params is the catalog's to say."""
+    fields = _fields(raw)
+    for key in fields:
+        if key not in _KEYS:
+            raise RequestError(unknown_name("key", key, _KEYS))
+    given = {key: value for key, value in fields.items() if value is not None}
+    if not isinstance(given.get("type"), str) or not given["type"].strip():
+        raise RequestError('"type" is required and must be text, as in {"type": "health-check"}')
+    request = Request(normal_type(given["type"]), _object(given, "params"), meta=_object(given, "meta"))
+    if len(orjson.dumps(request.meta)) > MAX_META_BYTES:
+        raise RequestError(f'"meta" is larger than its limit of {MAX_META_BYTES:,} bytes')
+    if "worker_id" in given:
+        request.worker_id = check_worker_id(_id_text(given["worker_id"]))
+    if "timeout" in given:
+        request.timeout = _timeout(given["timeout"])
+    if "priority" in given:
+        request.priority = _priority(given["priority"])
+    return request
+
+
+def salvage_request(raw: bytes) -> Request | None:
+    """The type, id and meta of a refused request, where they are sound, so that its sender can find the refusal."""
+    try:
+        fields = _fields(raw)
+    except RequestError:
+        return None
+    name, meta = normal_type(str(fields.get("type") or "")), fields.get("meta")
+    worker_id = fields.get("worker_id")
+    worker_id = str(worker_id).strip() if type(worker_id) in (str, int) else ""
+    return Request(
+        type=name if isinstance(fields.get("type"), str) and is_type_name(name) else "",
+        worker_id=worker_id if is_worker_id(worker_id) else None,
+        meta=meta if isinstance(meta, dict) and len(orjson.dumps(meta)) <= MAX_META_BYTES else {},
+    )
+
+
+def _fields(raw: bytes) -> dict[str, Any]:
+    if len(raw) > MAX_BYTES:
+        raise RequestError("the request is larger than the limit of 1 MiB")
+    try:
+        text = decode(raw)
+        document = orjson.loads(text)
+    except UnicodeDecodeError as error:
+        before = decode(raw[: error.start], "replace").split("\n")
+        place = f"line {len(before)}, column {len(before[-1]) + 1}"
+        raise NotJson(f"the request is not UTF-8 or UTF-16 text at {place}; save it as UTF-8") from None
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg or "recursion" in error.msg:
+            raise RequestError(_TOO_DEEP) from None
+        cause = error.msg if text.strip() else "the file is empty"
+        raise NotJson(f"the request is not JSON at line {error.lineno}, column {error.colno}: {cause}") from None
+    if _is_too_deep(document):
+        raise RequestError(_TOO_DEEP)
+    if not isinstance(document, dict):
+        raise RequestError('a request is one JSON object, such as {"type": "health-check"}')
+    fields: dict[str, Any] = {}
+    for key, value in document.items():
+        if (name := key.strip().lower()) in fields:
+            raise RequestError(f"the key {quoted(name)} is given twice")
+        fields[name] = value
+    return fields
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        if not (level := [value for value in level if isinstance(value, dict | list)]):
+            return False
+        level = [item for value in level for item in (value.values() if isinstance(value, dict) else value)]
+    return True
+
+
+def _object(given: dict[str, Any], key: str) -> dict[str, Any]:
+    value = given.get(key, {})
+    if not isinstance(value, dict):
+        raise RequestError(f'"{key}" must be a JSON object')
+    return value
+
+
+def _id_text(value: object) -> str:
+    if type(value) not in (str, int):
+        raise RequestError(f'"worker_id" must be text, not {quoted(value)}')
+    return str(value).strip()
+
+
+def _timeout(value: object) -> float:
+    try:
+        seconds = parse_duration(value)
+    except ValueError as error:
+        raise RequestError(f'"timeout": {error}') from None
+    if seconds == 0:
+        raise RequestError('"timeout" must be above zero')
+    return seconds
+
+
+def _priority(value: object) -> int:
+    if isinstance(value, bool) or not re.fullmatch(r"[+-]?[0-9]{1,15}(\.0*)?", text := str(value).strip()):
+        raise RequestError(f'"priority" must be a whole number, not {quoted(value)}')
+    return int(text.partition(".")[0])
