@@ -1,0 +1,1 @@
+"""Which worker types exist, and what each accepts."""

@@ -1,0 +1,109 @@
+"""The types of one project: those installed, and those that its worker.toml defines."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.metadata import entry_points
+
+from keysarium_worker.catalog.types import WorkerType, load_worker
+from keysarium_worker.config.load import Config, config_error, secret_names
+from keysarium_worker.config.model import normal_key, validate
+from keysarium_worker.config.workers import Options, Source, WorkerTable, split_keys
+from keysarium_worker.protocol.errors import ConfigError, RequestError
+from keysarium_worker.protocol.ids import is_type_name, normal_type
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import Request
+from keysarium_worker.protocol.text import unknown_name
+
+ENTRY_POINT_GROUP = "keysarium_worker.workers"
+
+AskKeys = Callable[[WorkerType], list[str]]
+
+
+def installed_types() -> dict[str, WorkerType]:
+    """A plug-in cannot take a built-in's name."""
+    types: dict[str, WorkerType] = {}
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        name, is_built_in = normal_type(entry.name), entry.module.startswith(f"{ENTRY_POINT_GROUP}.")
+        if is_type_name(name) and (is_built_in or name not in types):
+            target = f"{entry.module}:{entry.attr or 'worker'}"
+            types[name] = WorkerType(name, "built-in" if is_built_in else "plug-in", target=target)
+    return types
+
+
+class Catalog:
+    def __init__(self, project: Project, config: Config, ask_keys: AskKeys) -> None:
+        """Raises ConfigError. `ask_keys` has a confined process say which settings a user's worker declares."""
+        self.project = project
+        self.config = config
+        self.types = installed_types()
+        self._ask_keys = ask_keys
+        try:
+            for name, table in config.workers.items():
+                self.types[name] = self._configured(name, table)
+            self._check_schedules()
+        except (ValueError, ConfigError) as error:
+            raise config_error(project, error) from None
+
+    def find(self, name: str) -> WorkerType:
+        """Raises RequestError."""
+        if name not in self.types:
+            raise RequestError(unknown_name("type", name, self.types))
+        return self.types[name]
+
+    def check_start(self, name: str) -> WorkerType:
+        """Raises RequestError. Asked again just before each start, since a worker may have waited for long."""
+        return self.find(name)
+
+    def check(self, request: Request) -> WorkerType:
+        """Raises RequestError. The params of a user's Python worker are checked later, in its job."""
+        worker_type = self.check_start(request.type)
+        if worker_type.target and not worker_type.is_foreign_code:
+            load_worker(worker_type.target).check_params(request.params)
+        return worker_type
+
+    def _configured(self, name: str, table: WorkerTable) -> WorkerType:
+        worker_type = replace(self._source_of(name, table.source), keys=table.keys)
+        options = self._foreign_options(worker_type) if worker_type.is_foreign_code else self._options(worker_type)
+        return replace(worker_type, options=options, secret_names=frozenset(secret_names(table.keys)))
+
+    def _source_of(self, name: str, source: Source) -> WorkerType:
+        if source.command:
+            return WorkerType(name, "command", command=source.command)
+        if source.python:
+            return WorkerType(name, "python", target=source.python)
+        if name not in self.types:
+            raise ValueError(
+                f"workers.{name}: {unknown_name('type', name, self.types)} (a new type needs command, python or prompt)"
+            )
+        return self.types[name]
+
+    def _options(self, worker_type: WorkerType) -> Options:
+        place = f"workers.{worker_type.name}"
+        worker = load_worker(worker_type.target) if worker_type.target else None
+        declared = worker.settings_keys if worker else []
+        common, own = split_keys(worker_type.keys, declared)
+        known = {normal_key(key) for key in declared}
+        for key in own:
+            # A command has no settings, but may name the secrets that it needs.
+            if normal_key(key) not in known and (worker or not normal_key(key).endswith("_env")):
+                choices = {*declared, *Options.model_fields, *Source.model_fields}
+                raise ValueError(f"{place}.{key}: {unknown_name('key', key, choices)}")
+        if worker:
+            worker.check_settings(own, worker_type.name)
+        return validate(Options, common, place)
+
+    def _foreign_options(self, worker_type: WorkerType) -> Options:
+        """The job corrects these if the type declares one of the keys. Only an apparent mistake is asked about now."""
+        place = f"workers.{worker_type.name}"
+        try:
+            return validate(Options, split_keys(worker_type.keys, ())[0], place)
+        except ValueError:
+            return validate(Options, split_keys(worker_type.keys, self._ask_keys(worker_type))[0], place)
+
+    def _check_schedules(self) -> None:
+        for number, schedule in enumerate(self.config.schedules, 1):
+            try:
+                self.check(Request(schedule.type, schedule.params))
+            except RequestError as error:
+                joint = "." if str(error).startswith("params") else ".type: "
+                raise ValueError(f"schedules[{number}]{joint}{error}") from None

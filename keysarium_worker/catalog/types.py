@@ -1,0 +1,39 @@
+"""A worker type as the daemon knows it, without having imported anyone else's code."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Literal
+
+from keysarium_worker.config.workers import Options
+from keysarium_worker.protocol.errors import WorkerError
+from keysarium_worker.sdk.definition import Worker, as_worker
+
+Kind = Literal["built-in", "plug-in", "python", "command", "prompt"]
+
+
+@dataclass(frozen=True)
+class WorkerType:
+    name: str
+    kind: Kind
+    command: list[str] | None = None
+    target: str | None = None  # `module:function`
+    keys: dict[str, Any] = field(default_factory=dict)  # its table, less the key that says what to run
+    options: Options = field(default_factory=Options)
+    secret_names: frozenset[str] = frozenset()  # the variables that its own `*_env` keys name
+    model: str | None = None
+
+    @property
+    def is_foreign_code(self) -> bool:
+        """Such code is imported only in a confined process."""
+        return self.kind in ("plug-in", "python")
+
+
+def load_worker(target: str) -> Worker:
+    module_name, _, attributes = target.partition(":")
+    found: object = import_module(module_name)
+    source = getattr(found, "__file__", None) or module_name
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            raise WorkerError(f"{source} has no {attributes!r}")
+        found = getattr(found, attribute)
+    return as_worker(found)

@@ -1,0 +1,37 @@
+"""Which paths a job may write."""
+
+import os
+from collections.abc import Iterable
+from functools import cache
+
+from keysarium_worker.protocol.errors import WorkerError, cause_of
+from keysarium_worker.protocol.files import touch
+from keysarium_worker.runner import linux
+
+# /dev/shm is for `multiprocessing`, and the terminals are for `openpty`.
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm")
+
+
+@cache
+def devices() -> list[str]:
+    return [os.path.realpath(path) for path in _DEVICES if os.path.exists(path)]
+
+
+def create_writable(root: str, declared: Iterable[str]) -> list[str]:
+    """Make each path exist, since a rule needs that. A missing one is a folder, unless it is named like a file."""
+    wanted = {os.path.normpath(os.path.join(root, os.path.expanduser(path))): path for path in declared}
+    for path, written in wanted.items():
+        try:
+            if not os.path.exists(path):
+                is_file = bool(os.path.splitext(path)[1]) and not written.endswith("/")
+                os.makedirs(os.path.dirname(path) if is_file else path, exist_ok=True)
+                if is_file:
+                    touch(path)
+        except OSError as error:
+            raise WorkerError(f"the writable path {written} cannot be created: {cause_of(error)}") from None
+    # A path inside another needs no rule, and an earlier job could have made it a link to anywhere.
+    return [path for path in wanted if not any(path.startswith(f"{other}/") for other in wanted)]
+
+
+def confine(root: str, writable: Iterable[str]) -> None:
+    linux.restrict_writes([*(path for path in devices() if not f"{root}/".startswith(f"{path}/")), *writable])

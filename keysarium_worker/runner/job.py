@@ -1,0 +1,145 @@
+"""Inside the job's process: wait for an order, confine, and become the command or call the function."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from keysarium_worker.catalog.types import load_worker
+from keysarium_worker.config.load import config_error
+from keysarium_worker.config.workers import split_keys
+from keysarium_worker.protocol.errors import ConfigError, KeysariumError, RequestError, WorkerError, cause_of
+from keysarium_worker.protocol.files import MIB, read_json
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.record import TOKEN_VARIABLE
+from keysarium_worker.runner import linux
+from keysarium_worker.runner.channel import Channel
+from keysarium_worker.runner.confinement import confine
+from keysarium_worker.runner.plan import Plan
+from keysarium_worker.sdk.context import Context, Stopped
+from keysarium_worker.sdk.definition import Worker
+from keysarium_worker.sdk.processes import ProcessTable, snapshot
+
+
+def main(channel: Channel) -> None:
+    if (order := channel.wait_for_one()) is None:
+        return
+    plan, job_pid = Plan(**order["plan"]), os.getpid()
+    try:
+        table = snapshot() if plan.needs and plan.needs["processes"] else None
+        enter(plan, order["variables"], order["writable"])
+        if plan.command:
+            _become_command(plan.command)
+        _call_function(plan, table, channel)
+        code = 0
+    except SystemExit as leaving:
+        code = 0 if leaving.code is None else leaving.code if isinstance(leaving.code, int) else 1
+        if isinstance(leaving.code, str):
+            channel.send({"failed": leaving.code})
+    except BaseException as error:
+        code = 1
+        if os.getpid() == job_pid:  # not in a fork that the worker made
+            channel.send({"failed": cause_of(error)[:4000]})
+        if not isinstance(error, KeysariumError):
+            traceback.print_exc()
+    _leave(code)
+
+
+def enter(plan: Plan, variables: dict[str, str], writable: list[str] | None) -> None:
+    """Take on the job's folder, environment and confinement. `writable` is None for no confinement."""
+    os.chdir(plan.root)
+    for name in plan.hidden:
+        os.environ.pop(name, None)
+    os.environ.update(variables)
+    if writable is not None:
+        try:
+            confine(plan.root, writable)
+        except OSError as error:
+            raise WorkerError(f"the job could not be confined, so it was not run: {cause_of(error)}") from None
+
+
+def _become_command(command: list[str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        hint = ""
+        if isinstance(error, FileNotFoundError):
+            hint = (
+                "; check its #! line" if os.path.exists(command[0]) else "; is it installed, and on the daemon's PATH?"
+            )
+            if " " in command[0] and len(command) == 1:
+                hint = "; give each argument as its own item of the list"
+        raise WorkerError(f"could not start {command[0]}: {error.strerror}{hint}") from None
+
+
+def load(plan: Plan) -> Worker:
+    sys.dont_write_bytecode = True  # it would dirty the project, and could hide an edit made within the same second
+    if plan.imports_project:
+        sys.path.insert(0, plan.root)
+    try:
+        return load_worker(plan.target or "")
+    except Exception as error:
+        if not isinstance(error, KeysariumError):
+            traceback.print_exc()
+        raise WorkerError(f"could not load {plan.target}: {cause_of(error)}") from None
+
+
+def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> None:
+    project = Project(plan.root)
+    folder = project.worker(plan.worker_id)
+    _prepare_interpreter(plan)
+    worker = load(plan)
+    options, own = split_keys(plan.keys, worker.settings_keys)
+    try:
+        params = worker.check_params(read_json(folder.params, 8 * MIB))
+        settings = worker.check_settings(own, plan.type)
+    except RequestError as error:
+        channel.send({"rejected": str(error)})
+        raise SystemExit(1) from None
+    except ConfigError as error:
+        raise config_error(project, error) from None
+    if plan.needs is None:
+        # Only the loaded code can say what it needs, and confinement cannot be widened: the runner starts it anew.
+        writable, claims_option = worker.writable(params, settings), options != split_keys(plan.keys, ())[0]
+        if writable or worker.needs_processes or claims_option:
+            channel.send({"needs": {"writable": writable, "processes": worker.needs_processes, "options": options}})
+            os._exit(0)
+    channel.send({"begun": True})
+    worker.run(Context(project, folder, plan.type, project.type_state(plan.type), table), params, settings)
+
+
+def _prepare_interpreter(plan: Plan) -> None:
+    def stop(number: int, _frame: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # a second one must not cut the clean-up short
+        raise Stopped(128 + number)
+
+    signal.signal(signal.SIGTERM, stop)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    atexit._clear()
+    sys.argv = [plan.type]
+    sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    sys.stderr = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None  # it may remember the daemon's TMPDIR
+    if linux.is_available():
+        linux.set_title(f"kw-job {plan.worker_id}")
+        linux.show_variable(TOKEN_VARIABLE, os.environ[TOKEN_VARIABLE])
+
+
+def _leave(code: int) -> NoReturn:
+    """End as an interpreter would, less the slow teardown of every object."""
+    with suppress(BaseException):
+        if code == 0:
+            vars(threading)["_shutdown"]()
+    with suppress(BaseException):
+        atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(BaseException):
+            stream.flush()
+    os._exit(code & 0xFF or int(code != 0))

@@ -1,0 +1,179 @@
+"""Every Linux-only call. Without them, the portable path runs."""
+
+import ctypes
+import os
+import signal
+import stat
+import struct
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = (
+    1,
+    15,
+    36,
+    37,
+    38,
+)
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION, _RULE_PATH_BENEATH = 1, 1
+_WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
+_REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
+_MAKE_DEVICE = 1 << 6 | 1 << 11
+_IN_MOVED_TO, _IN_CREATE = 0x80, 0x100
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return result
+
+
+def _prctl(option: int, argument: object) -> None:
+    zero = ctypes.c_ulong(0)
+    _checked(_libc.prctl(option, ctypes.c_ulong(argument) if isinstance(argument, int) else argument, zero, zero, zero))
+
+
+def _syscall(*arguments: int | bytes | None) -> int:
+    return _checked(_libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
+
+
+@cache
+def is_available() -> bool:
+    if sys.platform != "linux" or os.environ.get("KEYSARIUM_WORKER_PORTABLE", "0") not in ("", "0"):
+        return False
+    try:
+        _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int()))
+    except OSError:
+        return False
+    return os.path.exists("/proc/self/stat")
+
+
+@cache
+def landlock_abi() -> int:
+    """0 when jobs cannot be confined here."""
+    try:
+        return _syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if is_available() else 0
+    except OSError:
+        return 0
+
+
+def restrict_writes(paths: Iterable[str]) -> None:
+    """From now on this process and its children can write only to these files and below these folders."""
+    file_rights = _WRITE_FILE | (_TRUNCATE if landlock_abi() >= 3 else 0)
+    handled = file_rights | _REMOVE_AND_MAKE | (_REFER if landlock_abi() >= 2 else 0)
+    ruleset = _syscall(_CREATE_RULESET, struct.pack("=Q", handled), 8, 0)
+    try:
+        for path in paths:
+            target = os.open(path, os.O_PATH)
+            try:
+                rights = handled & ~_MAKE_DEVICE if stat.S_ISDIR(os.fstat(target).st_mode) else file_rights
+                _syscall(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
+            finally:
+                os.close(target)
+        _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        _syscall(_RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def become_subreaper() -> None:
+    """Orphaned descendants become our children, so that a daemonised grandchild cannot slip away."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with(parent: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # it died before the call
+        os._exit(1)
+
+
+def descendants() -> list[int]:
+    found, parents = [], [os.getpid()]
+    children_of = _listed_children if os.path.exists(f"/proc/self/task/{os.getpid()}/children") else _scanned_children
+    while parents:
+        found += (children := children_of(parents.pop()))
+        parents += children
+    return found
+
+
+def _listed_children(pid: int) -> list[int]:
+    children: list[int] = []
+    with suppress(OSError):
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{task}/children", "rb") as listing:
+                children += map(int, listing.read().split())
+    return children
+
+
+def _scanned_children(pid: int) -> list[int]:
+    children = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError):
+            if int(_stat_fields(name)[1]) == pid:
+                children.append(int(name))
+    return children
+
+
+def _stat_fields(pid: str) -> list[bytes]:
+    """The fields of /proc/PID/stat from the third on; the name before them may hold anything."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+@cache
+def _areas() -> tuple[int, ...]:
+    """Where the arguments and the environment of the last exec begin and end. A fork has them at the same place."""
+    try:
+        return tuple(map(int, _stat_fields("self")[45:49]))
+    except OSError:
+        return ()
+
+
+def _overwrite(start: int, end: int, content: bytes) -> None:
+    if 0 < start < end:
+        ctypes.memset(start, 0, end - start)
+        ctypes.memmove(start, content, min(len(content), end - start - 1))
+
+
+def set_title(title: str) -> None:
+    """A fork would show the daemon's command line, and `pkill -f` aimed at the daemon would end the jobs too."""
+    _prctl(_PR_SET_NAME, title.partition(" ")[0].encode())
+    if len(areas := _areas()) == 4:
+        _overwrite(areas[0], areas[1], title.encode())
+
+
+def move_environment() -> None:
+    """Have libc keep the environment on the heap, which frees the original place for `show_variable`."""
+    _libc.clearenv()
+    for name, value in os.environb.items():
+        with suppress(OSError, ValueError):
+            os.putenv(name, value)
+
+
+def show_variable(name: str, value: str) -> None:
+    """/proc shows the environment of the last exec. This makes a variable visible for a job that never execs."""
+    if len(areas := _areas()) == 4:
+        _overwrite(areas[2], areas[3], f"{name}={value}".encode())
+
+
+class FolderWatch:
+    """Readable when a file appears in one folder. Kept for all of a runner's jobs, as closing one is slow."""
+
+    def __init__(self) -> None:
+        self.descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._watch = -1
+
+    def start(self, folder: str) -> None:
+        self._watch = _checked(_libc.inotify_add_watch(self.descriptor, os.fsencode(folder), _IN_CREATE | _IN_MOVED_TO))
+
+    def stop(self) -> None:
+        _libc.inotify_rm_watch(self.descriptor, self._watch)
+
+    def drain(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self.descriptor, 1 << 16)

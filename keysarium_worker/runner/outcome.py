@@ -1,0 +1,62 @@
+"""How a job ended, from its exit and from what it told the runner."""
+
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+from keysarium_worker.protocol.text import one_line
+from keysarium_worker.protocol.times import format_duration
+from keysarium_worker.runner.channel import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    state: str
+    reason: str | None = None
+    error: str | None = None
+    exit_code: int | None = None
+
+
+@dataclass(slots=True)
+class JobReports:
+    """Once a worker's function has begun, it can name its error and no more: not its rights, and not a refusal."""
+
+    has_begun: bool = False
+    needs: dict[str, Any] | None = None
+    rejected: str | None = None
+    failed: str | None = None
+
+    def take(self, messages: list[Message] | None) -> bool:
+        """False once the channel is closed."""
+        for message in messages or ():
+            if "failed" in message:
+                self.failed = str(message["failed"])
+            elif "begun" in message:
+                self.has_begun = True
+            elif not self.has_begun:
+                self.needs, self.rejected = message.get("needs"), message.get("rejected")
+        return messages is not None
+
+
+def outcome_of(code: int | None, reports: JobReports, ending: str | None, timeout: float, recent_log: str) -> Outcome:
+    exit_code = code if code is not None and code >= 0 else None
+    if ending == "stop":
+        return Outcome("stopped", exit_code=exit_code)
+    if ending == "timeout" or code is None:
+        return Outcome("failed", "timeout", f"timed out after {format_duration(timeout)}", exit_code)
+    if reports.rejected:
+        return Outcome("failed", "rejected", str(reports.rejected))
+    if code == 0:
+        return Outcome("completed", exit_code=0)
+    if code < 0:
+        return Outcome("failed", "crashed", f"killed by {_signal_name(-code)}")
+    last_line = one_line(recent_log.strip().rpartition("\n")[2], 200)
+    return Outcome("failed", "error", reports.failed or f"exit code {code}" + (last_line and f": {last_line}"), code)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        name = signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+    return f"{name} (out of memory?)" if number == signal.SIGKILL else name

@@ -1,0 +1,73 @@
+"""The folders, environment and write access that a job is given."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from keysarium_worker.config.model import validate
+from keysarium_worker.config.workers import Options
+from keysarium_worker.protocol.errors import WorkerError
+from keysarium_worker.protocol.files import open_regular, remove_tree, sync_folder, to_json, write_new
+from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.protocol.record import TOKEN_VARIABLE
+from keysarium_worker.protocol.request import Request
+from keysarium_worker.runner.channel import Message
+from keysarium_worker.runner.confinement import create_writable
+from keysarium_worker.runner.plan import Plan, isolation_of
+
+
+def create_workspace(project: Project, folder: WorkerFolder, request: Request) -> None:
+    try:
+        os.mkdir(folder.job)
+    except FileExistsError:  # from a hand-over that was cut short
+        remove_tree(folder.job)
+        os.mkdir(folder.job)
+    os.mkdir(folder.temporary, 0o700)
+    with suppress(FileExistsError):
+        os.mkdir(folder.output)
+    write_new(folder.params, to_json(request.params))
+    if not os.path.isdir(state := project.type_state(request.type)):
+        project.prepare()
+        os.makedirs(state, 0o700, exist_ok=True)
+
+
+def order_for(project: Project, plan: Plan, token: str) -> Message:
+    folder, state = project.worker(plan.worker_id), project.type_state(plan.type)
+    declared = [*plan.options["writable"], *(plan.needs["writable"] if plan.needs else ())]
+    writable = [folder.output, folder.job, state, *create_writable(plan.root, declared)]
+    variables = {
+        "PWD": plan.root,
+        "TMPDIR": folder.temporary,
+        **plan.options["env"],
+        "WORKER_ID": plan.worker_id,
+        "OUTPUT_DIR": folder.path,
+        "KEYSARIUM_PROJECT": plan.root,
+        "PARAMS_FILE": folder.params,
+        "PROGRESS_FILE": folder.progress,
+        "STATE_DIR": state,
+        TOKEN_VARIABLE: token,
+    }
+    return {
+        "plan": plan,
+        "variables": variables,
+        "writable": None if isolation_of(plan.isolation) == "none" else writable,
+    }
+
+
+def with_needs(plan: Plan, needs: dict[str, Any]) -> Plan:
+    """The plan for a type whose code has said what it needs, and which keys of its table are common options."""
+    try:
+        common = {key: value for key, value in plan.keys.items() if key in needs["options"]}
+        return replace(plan, needs=needs, options=vars(validate(Options, common, f"workers.{plan.type}")))
+    except ValueError as error:
+        raise WorkerError(f"worker.toml: {error}") from None
+
+
+def sync_output(folder: WorkerFolder) -> None:
+    for parent, _, names in os.walk(folder.output):
+        with suppress(OSError):
+            sync_folder(parent)
+        for name in names:
+            with suppress(OSError), open(open_regular(os.path.join(parent, name)), "rb") as file:
+                os.fsync(file)

@@ -1,0 +1,51 @@
+"""What a worker's author imports. docs/writing-workers.md says which of these names are public."""
+
+from keysarium_worker.config.model import Duration, Model, PositiveDuration, VariableName
+from keysarium_worker.config.workers import argument_list
+from keysarium_worker.protocol.errors import WorkerError, cause_of
+from keysarium_worker.protocol.files import keep_aside, read_bytes, read_json, read_text, to_json, write_atomic
+from keysarium_worker.protocol.findings import Finding, Findings
+from keysarium_worker.protocol.private import DamagedState, read_state, write_state
+from keysarium_worker.protocol.status import WorkerStatus, as_number
+from keysarium_worker.protocol.text import decode, one_line
+from keysarium_worker.protocol.times import format_duration, parse_time, timestamp
+from keysarium_worker.sdk.context import Context, Stopped
+from keysarium_worker.sdk.definition import Worker, worker
+from keysarium_worker.sdk.processes import Listener, Process, ProcessTable
+from keysarium_worker.state.overview import Overview
+
+__all__ = [
+    "Context",
+    "DamagedState",
+    "Duration",
+    "Finding",
+    "Findings",
+    "Listener",
+    "Model",
+    "Overview",
+    "PositiveDuration",
+    "Process",
+    "ProcessTable",
+    "Stopped",
+    "VariableName",
+    "Worker",
+    "WorkerError",
+    "WorkerStatus",
+    "argument_list",
+    "as_number",
+    "cause_of",
+    "decode",
+    "format_duration",
+    "keep_aside",
+    "one_line",
+    "parse_time",
+    "read_bytes",
+    "read_json",
+    "read_state",
+    "read_text",
+    "timestamp",
+    "to_json",
+    "worker",
+    "write_atomic",
+    "write_state",
+]

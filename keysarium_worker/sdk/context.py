@@ -1,0 +1,138 @@
+"""What a running worker is given: where things are, and how to report."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from keysarium_worker.protocol.errors import WorkerError
+from keysarium_worker.protocol.files import to_json, write_atomic
+from keysarium_worker.protocol.findings import Finding, Findings, Unchecked, summary_of, verdict_of
+from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.protocol.text import one_line
+from keysarium_worker.sdk.processes import ProcessTable
+from keysarium_worker.state.overview import Overview
+
+_MOST_PHASES = 50
+
+
+class Stopped(SystemExit):
+    """Raised in a worker on a stop or a timeout. Neither `except Exception` nor asyncio swallows a SystemExit."""
+
+
+class Context:
+    def __init__(
+        self, project: Project, folder: WorkerFolder, worker_type: str, state_dir: str, table: ProcessTable | None
+    ) -> None:
+        self.worker_id = folder.worker_id
+        self.type = worker_type
+        self.project = Path(project.root)
+        self.output_dir = Path(folder.output)
+        self.scratch_dir = Path(folder.job)
+        self.state_dir = Path(state_dir)
+        self.overview = Overview(project)
+        self._folder = folder
+        self._table = table
+        self._found = Findings()
+        self._progress: dict[str, Any] = {}
+        self._phases: dict[str, float] = {}
+        self._phase_began = time.monotonic()
+        self._progress_file: int | None = None
+        self._progress_size = 0
+        self._progress_lock = threading.RLock()
+
+    @property
+    def processes(self) -> ProcessTable:
+        """As they were just before the job was confined."""
+        if self._table is None:
+            raise WorkerError("ctx.processes needs @worker(needs_processes=True)")
+        return self._table
+
+    def progress(self, phase: str | None = None, done: int | None = None, total: int | None = None) -> None:
+        """Report progress. What is left out stays as it was. Cheap enough to call for every item."""
+        with self._progress_lock:
+            if phase is not None and (phase := one_line(str(phase), 200)) != self._progress.get("phase"):
+                self._end_phase()
+            changes = {"phase": phase, "items_processed": done, "total_items": total}
+            self._progress |= {key: value for key, value in changes.items() if value is not None}
+            self._write_progress()
+
+    def finding(
+        self, key: str, severity: str, message: str, *, subject: str | Path | None = None, fix: str | None = None
+    ) -> None:
+        """Report a problem. `key` must be the same in every run that finds this problem."""
+        self._found.findings.append(Finding(key, severity, message, None if subject is None else str(subject), fix))
+
+    def checked(self, *prefixes: str) -> None:
+        """Say which keys this run looked at. Without any call, it looked at all of them."""
+        self._found.checked = list(dict.fromkeys([*(self._found.checked or []), *prefixes]))
+
+    def unchecked(self, key: str, why: str) -> None:
+        """Say that the keys starting with `key` could not be looked at. The verdict is then never `ok`."""
+        self._found.unchecked.append(Unchecked(key, why))
+
+    def metric(self, name: str, value: float | None) -> None:
+        self._found.metrics[name] = value
+
+    def score(self, value: float | None) -> None:
+        self._found.score = value
+
+    @property
+    def verdict(self) -> str:
+        """What follows from the findings so far."""
+        return verdict_of(self._found.findings, self._found.unchecked)
+
+    def write(self, name: str, content: object) -> Path:
+        """Write a file in `output/`: text and bytes as they are, anything else as JSON."""
+        path = Path(os.path.normpath(self.output_dir / name))
+        if self.output_dir not in path.parents:
+            raise WorkerError(f"{name!r} is not a path inside output/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, content if isinstance(content, str | bytes) else to_json(content, indent=True))
+        return path
+
+    def report(self, text: str, name: str = "report.md") -> Path:
+        """Write the report for people. A name that ends in `.md` is shown as Markdown, any other as plain text."""
+        self._found.report = name
+        return self.write(name, text)
+
+    def _end_phase(self) -> None:
+        now, phase = time.monotonic(), self._progress.get("phase")
+        if phase is not None and (phase in self._phases or len(self._phases) < _MOST_PHASES):
+            self._phases[phase] = round(self._phases.get(phase, 0) + now - self._phase_began, 6)
+        self._phase_began = now
+
+    def _write_progress(self, **more: Any) -> None:
+        # In place, and padded over the last one: a rename would cost a hundred times as much, and the runner
+        # passes over a read that does not parse.
+        data = to_json({"progress": self._progress, "phases": self._phases, **more}).ljust(self._progress_size)
+        with suppress(OSError):
+            if self._progress_file is None:
+                self._progress_file = os.open(self._folder.progress, os.O_WRONLY | os.O_CREAT, 0o666)
+            self._progress_size = max(self._progress_size, os.pwrite(self._progress_file, data, 0))
+
+
+def conclude(context: Context, returned: object, is_check: bool) -> None:
+    """Write down what a worker's function reported and returned."""
+    found = context._found
+    if isinstance(returned, str):
+        found.summary = returned
+    elif returned is not None:
+        context.write("result.json", to_json(returned, indent=True))
+    has_reported = found.findings or found.unchecked or found.metrics or found.report or found.checked is not None
+    if (is_check or has_reported) and not os.path.lexists(context._folder.findings):
+        found.verdict = context.verdict
+        found.summary = found.summary or summary_of(found)
+        document = {key: getattr(found, key) for key in Findings.__slots__}
+        context.write(
+            "findings.json", {key: value for key, value in document.items() if (key, value) != ("checked", None)}
+        )
+    with context._progress_lock:
+        if context._progress or found.summary:
+            context._end_phase()
+            context._write_progress(summary=found.summary and one_line(found.summary))
+        if context._progress_file is not None:
+            os.close(context._progress_file)
+            context._progress_file = None

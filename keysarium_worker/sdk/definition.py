@@ -1,0 +1,161 @@
+"""A worker type: a function, with its params and settings read from its signature."""
+
+import inspect
+from collections.abc import Callable, Coroutine, Sequence
+from functools import cached_property, update_wrapper
+from pathlib import Path
+from typing import Any, cast, get_type_hints, overload
+
+from pydantic import BaseModel, create_model
+
+from keysarium_worker.config.model import Model, declared_keys, validate
+from keysarium_worker.protocol.errors import ConfigError, RequestError, WorkerError
+from keysarium_worker.protocol.text import quoted
+from keysarium_worker.sdk.context import Context, conclude
+
+Function = Callable[..., Any]
+Writable = Sequence[str] | Callable[[Any, Any], Sequence[str]]
+Explain = Callable[[Path, Any], Sequence[str]]
+
+
+class Worker:
+    """What `@worker` makes of a function. Calling it calls the function."""
+
+    def __init__(
+        self,
+        function: Function,
+        *,
+        writable: Writable = (),
+        needs_processes: bool = False,
+        check: bool | None = None,
+        explain: Explain | None = None,
+    ) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.needs_processes = needs_processes
+        self.explain = explain
+        self._writable = [writable] if isinstance(writable, str) else writable
+        self._check = check
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def description(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
+
+    @cached_property
+    def _arguments(self) -> dict[str, inspect.Parameter]:
+        arguments = inspect.signature(self.function).parameters
+        hints = {}
+        if any(isinstance(each.annotation, str) for each in arguments.values()):
+            hints = get_type_hints(self.function, include_extras=True)
+        return {
+            name: each.replace(annotation=hints.get(name, each.annotation))
+            for name, each in arguments.items()
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        }
+
+    @cached_property
+    def _context_name(self) -> str | None:
+        named = (
+            name for name, each in self._arguments.items() if each.annotation is Context or name in ("ctx", "context")
+        )
+        return next(named, None)
+
+    @cached_property
+    def _loose(self) -> dict[str, inspect.Parameter]:
+        """The arguments that are each a param of their own."""
+        special = (self._context_name, "params", "settings")
+        return {name: each for name, each in self._arguments.items() if name not in special}
+
+    def _model_of(self, name: str) -> type[BaseModel] | None:
+        """The model that an argument is annotated with; None for one that takes a plain dict."""
+        annotation = self._arguments[name].annotation
+        return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
+
+    @cached_property
+    def params_model(self) -> type[BaseModel] | None:
+        """`Model` itself for a worker that takes none."""
+        if "params" in self._arguments:
+            if self._loose:
+                raise WorkerError(
+                    f"a worker takes either `params` or plain arguments, but has {', '.join(self._loose)} too"
+                )
+            return self._model_of("params")
+        fields: dict[str, Any] = {
+            name: (
+                Any if each.annotation is each.empty else each.annotation,
+                ... if each.default is each.empty else each.default,
+            )
+            for name, each in self._loose.items()
+        }
+        return create_model("Params", __base__=Model, **fields) if fields else Model
+
+    @cached_property
+    def settings_model(self) -> type[BaseModel] | None:
+        return self._model_of("settings") if "settings" in self._arguments else Model
+
+    @property
+    def settings_keys(self) -> list[str]:
+        return list(declared_keys(self.settings_model)) if self.settings_model else []
+
+    def check_params(self, given: dict[str, Any]) -> Any:
+        """Raises RequestError."""
+        try:
+            return _checked(self.params_model, given, "params")
+        except ValueError as error:
+            raise RequestError(str(error)) from None
+
+    def check_settings(self, given: dict[str, Any], worker_type: str) -> Any:
+        """Raises ConfigError, which names the key but not yet the file."""
+        try:
+            return _checked(self.settings_model, given, f"workers.{worker_type}")
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+
+    def writable(self, params: Any, settings: Any) -> list[str]:
+        return list(map(str, self._writable(params, settings) if callable(self._writable) else self._writable))
+
+    def run(self, context: Context, params: Any, settings: Any) -> object:
+        """Call the function with what it asks for, and write down what it found."""
+        offered = {self._context_name: context, "params": params, "settings": settings}
+        returned = self.function(
+            **{name: getattr(params, name) if name in self._loose else offered[name] for name in self._arguments}
+        )
+        if inspect.iscoroutine(returned):
+            import asyncio
+
+            returned = asyncio.run(cast(Coroutine[Any, Any, object], returned))
+        conclude(context, returned, self._context_name is not None if self._check is None else self._check)
+        return returned
+
+
+def _checked(model: type[BaseModel] | None, given: dict[str, Any], place: str) -> Any:
+    if model is Model and not given:  # the usual case, which needs no validator to be built
+        return None
+    return given if model is None else validate(model, given, place)
+
+
+@overload
+def worker(function: Function, /) -> Worker: ...
+@overload
+def worker(
+    *, writable: Writable = (), needs_processes: bool = False, check: bool | None = None, explain: Explain | None = None
+) -> Callable[[Function], Worker]: ...
+def worker(function: Function | None = None, /, **needs: Any) -> Worker | Callable[[Function], Worker]:
+    """Make a function a worker type.
+
+    `writable` lists more paths that it may write, relative to the project, or is a function of `(params, settings)`
+    that does. `needs_processes` fills `ctx.processes`. `check=False` marks a task that has no verdict. `explain`
+    is a function of `(project, settings)` whose lines `doctor` shows.
+    """
+    return Worker(function, **needs) if function else lambda function: Worker(function, **needs)
+
+
+def as_worker(target: object) -> Worker:
+    if isinstance(target, Worker):
+        return target
+    if not callable(target):
+        raise WorkerError(f"expected a function, not {quoted(type(target).__name__)}")
+    return Worker(target)

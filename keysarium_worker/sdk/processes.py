@@ -1,0 +1,59 @@
+"""The machine's processes and listening sockets. A confined job cannot see these, so they are read beforehand."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    ppid: int | None
+    name: str
+    cmdline: list[str]
+    cwd: str | None  # None for a process that this user may not inspect
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """A listening TCP socket. One that several processes share is listed once for each."""
+
+    address: str
+    port: int
+    pid: int | None  # None for another user's socket
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessTable:
+    processes: list[Process] = field(default_factory=list)
+    listeners: list[Listener] = field(default_factory=list)
+    error: str | None = None  # why the table could not be read; the lists then prove nothing
+
+
+def snapshot() -> ProcessTable:
+    import psutil
+
+    try:
+        running = list(psutil.process_iter(["ppid", "name", "cmdline", "cwd", "status"]))
+        processes = [
+            Process(each.pid, each.info["ppid"], each.info["name"] or "", each.info["cmdline"] or [], each.info["cwd"])
+            for each in running
+            if each.info["status"] != psutil.STATUS_ZOMBIE
+        ]
+        try:
+            sockets = [(each.status, each.laddr, each.pid) for each in psutil.net_connections("tcp")]
+        except psutil.AccessDenied:  # macOS gives the whole table to root alone
+            sockets = []
+            for process in running:
+                with suppress(psutil.Error):
+                    sockets += [(each.status, each.laddr, process.pid) for each in process.net_connections("tcp")]
+    except (psutil.Error, OSError) as error:
+        return ProcessTable(error=f"the process table cannot be read: {error}")
+    listeners = {Listener(at.ip, at.port, pid) for state, at, pid in sockets if state == psutil.CONN_LISTEN and at}
+    parent = next((process for process in processes if process.pid == os.getppid()), None)
+    is_blind = parent is not None and parent.cwd is None and psutil.Process(parent.pid).uids().real == os.getuid()
+    return ProcessTable(
+        processes,
+        sorted(listeners, key=lambda each: (each.port, each.address, each.pid or 0)),
+        "other processes cannot be inspected from inside this sandbox" if is_blind else None,
+    )

@@ -1,0 +1,71 @@
+"""Call a worker from a test: in this process and unconfined, with the same checks and the same files."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from keysarium_worker.protocol.files import StrPath, read_json, read_text
+from keysarium_worker.protocol.findings import Finding, Unchecked, read_findings
+from keysarium_worker.protocol.ids import generate_id, normal_type
+from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.sdk.context import Context
+from keysarium_worker.sdk.definition import Function, as_worker
+from keysarium_worker.sdk.processes import snapshot
+
+
+@dataclass(frozen=True)
+class Result:
+    returned: object
+    verdict: str | None
+    summary: str | None
+    findings: list[Finding]
+    checked: list[str] | None
+    unchecked: list[Unchecked]
+    metrics: dict[str, Any]
+    score: float | None
+    report: str | None
+    phases: list[str]
+    output_dir: Path
+
+    def json(self, name: str) -> Any:
+        """A JSON file of `output/`."""
+        return read_json(self.output_dir / name, limit=1 << 30)
+
+
+def call_worker(
+    target: Function,
+    project: StrPath,
+    *,
+    params: dict[str, Any] | None = None,
+    settings: dict[str, Any] | None = None,
+    worker_type: str | None = None,
+) -> Result:
+    """Run a worker on `project`, which should be a scratch folder. Its state folder there lasts between calls.
+
+    Raises RequestError for wrong params, ConfigError for wrong settings, and whatever the worker raises.
+    """
+    worker, home = as_worker(target), Project(project)
+    name = normal_type(worker_type or getattr(target, "__name__", "worker"))
+    checked_params, checked_settings = worker.check_params(params or {}), worker.check_settings(settings or {}, name)
+    home.prepare()
+    # Outside `workers/`, so that a check which looks at other workers does not meet its own test runs.
+    folder = WorkerFolder(home.state_file(f"test.runs/{generate_id(home, name)}"))
+    for path in (folder.output, folder.temporary, home.type_state(name)):
+        os.makedirs(path, exist_ok=True)
+    context = Context(home, folder, name, home.type_state(name), snapshot() if worker.needs_processes else None)
+    returned = worker.run(context, checked_params, checked_settings)
+    found = read_findings(folder)
+    return Result(
+        returned=returned,
+        verdict=found.verdict if found else None,
+        summary=found.summary if found else returned if isinstance(returned, str) else None,
+        findings=found.findings if found else [],
+        checked=found.checked if found else None,
+        unchecked=found.unchecked if found else [],
+        metrics=found.metrics if found else {},
+        score=found.score if found else None,
+        report=read_text(context.output_dir / found.report) if found and found.report else None,
+        phases=list(read_json(folder.progress)["phases"]) if os.path.exists(folder.progress) else [],
+        output_dir=context.output_dir,
+    )

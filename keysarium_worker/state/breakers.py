@@ -1,0 +1,78 @@
+"""Each type's breaker, which pauses its retries and scheduled starts while it keeps failing."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.private import read_state, write_state
+from keysarium_worker.protocol.status import WorkerStatus
+
+if TYPE_CHECKING:
+    from keysarium_worker.config.daemon import DaemonSettings
+
+_LONGEST_COOLDOWN = 3600
+
+
+@dataclass(slots=True)
+class Breaker:
+    failures: int = 0  # in a row
+    opened_at: float | None = None
+    cooldown: float = 0
+    last_failure: str = ""  # that worker's id
+
+    @property
+    def state(self) -> str:
+        """`closed`, `open` or `half-open`."""
+        if self.opened_at is None:
+            return "closed"
+        # A clock that was set back must not lengthen the pause.
+        return "open" if -1 <= time.time() - self.opened_at < self.cooldown else "half-open"
+
+    @property
+    def trial_at(self) -> float | None:
+        return None if self.opened_at is None else self.opened_at + self.cooldown
+
+
+def breakers_path(project: Project) -> str:
+    return project.state_file("breakers.json")
+
+
+def read_breakers(project: Project) -> dict[str, Breaker]:
+    """The types that have failed since their last success. Raises DamagedState."""
+    return read_state(breakers_path(project), _parse) or {}
+
+
+def _parse(document: dict[str, Any]) -> dict[str, Breaker]:
+    return {
+        name: Breaker(
+            int(saved["failures"]),
+            None if saved["opened_at"] is None else float(saved["opened_at"]),
+            float(saved["cooldown"]),
+            str(saved["last_failure"]),
+        )
+        for name, saved in document["types"].items()
+    }
+
+
+def write_breakers(project: Project, breakers: dict[str, Breaker]) -> None:
+    write_state(breakers_path(project), {"types": breakers})
+
+
+def count_result(breakers: dict[str, Breaker], status: WorkerStatus, settings: "DaemonSettings") -> bool:
+    """Take a finished worker into account. Returns whether anything changed."""
+    if status.status == "completed":
+        return breakers.pop(status.type, None) is not None
+    if status.status != "failed" or status.reason == "rejected":
+        return False
+    breaker = breakers.setdefault(status.type, Breaker())
+    if breaker.last_failure == status.worker_id:  # counted just before a crash
+        return False
+    breaker.failures += 1
+    breaker.last_failure = status.worker_id
+    if breaker.state == "closed" and breaker.failures >= settings.breaker_threshold:
+        breaker.opened_at, breaker.cooldown = time.time(), settings.breaker_cooldown
+    elif breaker.state == "half-open":
+        longest = max(_LONGEST_COOLDOWN, settings.breaker_cooldown)
+        breaker.opened_at, breaker.cooldown = time.time(), min(2 * breaker.cooldown, longest)
+    return True

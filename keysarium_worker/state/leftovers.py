@@ -1,0 +1,72 @@
+"""Finding what a job left behind once its runner is dead, without touching any other process."""
+
+import os
+import time
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING
+
+from keysarium_worker.protocol.paths import WorkerFolder
+from keysarium_worker.protocol.record import TOKEN_VARIABLE, Record
+
+if TYPE_CHECKING:
+    import psutil
+
+TOUCH_INTERVAL = 30
+_START_SLACK = 2
+_PATIENCE = 1
+_HAS_BOOT_CLOCK = hasattr(time, "CLOCK_BOOTTIME")
+
+
+def uptime() -> float:
+    """The clock that process start times are kept in. On Linux, setting the date does not move it."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if _HAS_BOOT_CLOCK else time.time()
+
+
+@cache
+def machine() -> str:
+    """Tells this boot and process namespace from any other, where the same pid is another process."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return os.uname().nodename[:100]
+
+
+def kill_leftovers(folder: WorkerFolder, record: Record) -> None:
+    """Kill every process that bears the job's token or is in its session, until none is left."""
+    import psutil
+
+    if record.inode != os.stat(folder.record).st_ino:
+        return
+    deadline = time.monotonic() + _PATIENCE
+    while (found := _leftovers(record)) and time.monotonic() < deadline:
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()  # psutil checks that the pid has not been reused since it was found
+        time.sleep(0.005)
+
+
+def _leftovers(record: Record) -> list["psutil.Process"]:
+    import psutil
+
+    marked, session = [], {}
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            if record.session and record.machine == machine() and os.getsid(pid) == record.session:
+                session[process] = process.create_time() - (psutil.boot_time() if _HAS_BOOT_CLOCK else 0)
+            if record.token and process.environ().get(TOKEN_VARIABLE) == record.token:
+                marked.append(process)
+    # A session's number is given out again once all its members are gone. It is still the job's if its leader is the
+    # one that was recorded, and its oldest member dates from while the runner was watching.
+    leader_is_other = any(
+        process.pid == record.session and abs(started - record.born) > _START_SLACK
+        for process, started in session.items()
+    )
+    watched_until = record.seen + TOUCH_INTERVAL + _START_SLACK
+    if session and not leader_is_other and record.born - _START_SLACK <= min(session.values()) <= watched_until:
+        marked.extend(session)
+    return marked

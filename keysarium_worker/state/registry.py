@@ -1,0 +1,76 @@
+"""registry.json: one worker a line, and a reader for what others write there."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from keysarium_worker.protocol.files import MIB, read_json, to_json
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.times import timestamp
+
+LISTED_FOR = 24 * 3600
+_OUR_KEYS = ("version", "max_concurrent", "updated_at", "workers", "active_workers")
+
+
+@dataclass(slots=True)
+class Registry:
+    entries: dict[str, dict[str, Any]] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+def read_registry(project: Project) -> Registry | None:
+    """None when there is none. Raises OSError or ValueError for one that cannot be read."""
+    try:
+        document = read_json(project.registry, 256 * MIB)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    lists = [document.get(key) for key in ("active_workers", "workers")] if isinstance(document, dict) else []
+    if not any(isinstance(entries, list) for entries in lists):
+        raise ValueError('expected an object with a "workers" list')
+    registry = Registry(extra={key: value for key, value in document.items() if key not in _OUR_KEYS})
+    for entries in lists:
+        for entry in entries if isinstance(entries, list) else ():
+            if isinstance(entry, dict) and is_folder_name(worker_id := entry.get("worker_id") or entry.get("id")):
+                registry.entries[str(worker_id)] = entry
+    return registry
+
+
+def is_folder_name(name: object) -> bool:
+    """Others' ids need not follow our rule, but must not lead out of `workers/`."""
+    return isinstance(name, str) and 0 < len(name) <= 255 and name[0] != "." and "/" not in name and "\0" not in name
+
+
+def is_our_entry(entry: dict[str, Any]) -> bool:
+    return entry.get("trigger") is not None and "request_file" in entry and not entry.get("external")
+
+
+def entry_line(status: WorkerStatus) -> bytes:
+    entry = {
+        "worker_id": status.worker_id,
+        "type": status.type,
+        "status": status.status,
+        "model": status.model,
+        "started_at": status.started_at,
+        "completed_at": status.completed_at,
+        "output_dir": f".keysarium/workers/{status.worker_id}/",
+        "retry_count": status.retry_count,
+        "request_file": status.request_file,
+        "reason": status.reason,
+        "verdict": status.verdict,
+        "summary": status.summary,
+        "trigger": status.trigger,
+    }
+    if status.external:
+        entry |= status.extra | {"external": True}
+    return _spaced(entry)
+
+
+def _spaced(entry: dict[str, Any]) -> bytes:
+    """JSON on one line with a space after `:` and `,`, which is what people grep for."""
+    first, *rest = (line.strip() for line in to_json(entry, indent=True).split(b"\n"))
+    return first + b"".join(line + b" " if line.endswith(b",") else line for line in rest)
+
+
+def registry_bytes(lines: list[bytes], max_concurrent: int, extra: dict[str, Any]) -> bytes:
+    head = _spaced({"version": "1.0", "max_concurrent": max_concurrent, "updated_at": timestamp()} | extra)
+    return b"".join((head[:-1], b', "workers": [\n', b",\n".join(lines), b"\n]}\n" if lines else b"]}\n"))

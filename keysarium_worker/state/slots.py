@@ -1,0 +1,93 @@
+"""What each schedule has run, and how it stands now."""
+
+import os
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.private import read_state, write_state
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.times import format_duration, timestamp
+from keysarium_worker.state.breakers import Breaker
+from keysarium_worker.state.workers import read_ours
+
+if TYPE_CHECKING:
+    from keysarium_worker.config.schedules import Schedule
+
+OVERDUE_AFTER = 60
+
+
+@dataclass(slots=True)
+class Slot:
+    at: float  # the last slot that was taken; for a cron line that never ran, when it was first seen
+    worker_id: str | None = None
+    pending: bool = False  # the slot is taken, and that worker's folder may not exist yet
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleState:
+    name: str
+    type: str
+    rhythm: str
+    next_run: str
+    overdue: bool
+    breaker: str
+    last: WorkerStatus | None
+
+
+def slots_path(project: Project) -> str:
+    return project.state_file("schedules.json")
+
+
+def read_slots(project: Project) -> dict[str, Slot]:
+    """Raises DamagedState."""
+    return read_state(slots_path(project), _parse) or {}
+
+
+def _parse(document: dict[str, Any]) -> dict[str, Slot]:
+    slots = {
+        name: Slot(float(saved["at"]), saved["worker_id"] and str(saved["worker_id"]), bool(saved["pending"]))
+        for name, saved in document["slots"].items()
+    }
+    if not all(0 <= slot.at < 1e11 for slot in slots.values()):
+        raise ValueError("a slot's time is out of range")
+    return slots
+
+
+def write_slots(project: Project, slots: dict[str, Slot]) -> None:
+    write_state(slots_path(project), {"slots": slots})
+
+
+def last_attempt(project: Project, worker_id: str | None) -> WorkerStatus | None:
+    """A worker, or its newest retry."""
+    status = None
+    while worker_id and (folder := project.worker(worker_id)).is_ours():
+        status = read_ours(folder)
+        worker_id = status.retried_as
+    return status
+
+
+def schedule_state(
+    project: Project, schedule: "Schedule", slot: Slot | None, breaker: Breaker, daemon_is_up: bool
+) -> ScheduleState:
+    from keysarium_worker.state.timetable import first_active_moment, slot_after
+
+    now = time.time()
+    if slot is not None:
+        due = slot_after(schedule, slot.at)
+    else:
+        written = os.stat(project.config).st_mtime
+        due = slot_after(schedule, written) if schedule.cron else first_active_moment(schedule, written)
+    last = last_attempt(project, slot.worker_id if slot else None)
+    is_held = daemon_is_up and (breaker.state != "closed" or (last is not None and not last.is_final))
+    rhythm = schedule.cron or f"every {format_duration(schedule.every or 0)}"
+    return ScheduleState(
+        name=schedule.name,
+        type=schedule.type,
+        rhythm=", ".join(filter(None, (rhythm, schedule.active_hours, schedule.timezone))),
+        next_run=timestamp(first_active_moment(schedule, max(due, now, breaker.trial_at or 0))),
+        overdue=now - due > OVERDUE_AFTER and not is_held,
+        breaker=breaker.state,
+        last=last,
+    )
