@@ -1,0 +1,1 @@
+"""One module per subject, each with `measure(scratch: Path) -> list[Row]`."""

@@ -1,0 +1,18 @@
+"""A measured figure beside its target."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    measured: str
+    target: str
+    is_met: bool | None  # None when it could not be measured
+
+
+def ratio_row(measure: str, larger: float, smaller: float, at_most: float, unit: str = "s") -> Row:
+    ratio = larger / smaller
+    return Row(
+        measure, f"{ratio:.2f}× ({larger:.3g} against {smaller:.3g} {unit})", f"≤ {at_most:g}×", ratio <= at_most
+    )

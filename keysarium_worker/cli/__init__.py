@@ -1,0 +1,31 @@
+"""The command line. A command's module is imported only when that command is used."""
+
+import os
+from importlib import import_module
+
+import click
+
+_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = (name for name in os.listdir(_COMMANDS) if name.endswith(".py") and not name.startswith("_"))
+        return sorted(name.removesuffix(".py").replace("_", "-") for name in files)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{__name__}.commands.{cmd_name.replace('-', '_')}").command
+        return command
+
+
+@click.group(cls=_Commands, name="keysarium-worker", context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--project", metavar="DIR", help="The project's root. Default: $KEYSARIUM_PROJECT, else found upwards.")
+@click.version_option(package_name="keysarium-worker")
+def group(project: str | None) -> None:
+    """Background workers and health checks for AI-agent projects."""
+
+
+def main() -> None:
+    group(prog_name="keysarium-worker")

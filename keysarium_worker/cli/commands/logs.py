@@ -1,0 +1,29 @@
+import click
+
+from keysarium_worker.cli import options
+from keysarium_worker.cli.follow import stream_log
+from keysarium_worker.cli.output import print_json, print_log
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.log import LogFollower
+from keysarium_worker.protocol.paths import Project
+
+
+@click.command("logs")
+@click.argument("worker_id", metavar="ID")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the worker ends.")
+@options.json_option
+@options.with_project
+def command(project: Project, worker_id: str, follow: bool, as_json: bool) -> None:
+    """Print what a worker's job wrote to stdout and stderr."""
+    client = Client(project.root)
+    worker_id = client.status(worker_id).worker_id
+    if follow and not as_json:
+        stream_log(project, client, worker_id)
+        return
+    if follow:
+        worker_id = client.wait(worker_id).worker_id
+    log = LogFollower(project.worker(worker_id).log).read()
+    if as_json:
+        print_json({"worker_id": worker_id, "log": log.decode(errors="replace")})
+    else:
+        print_log(log)

@@ -1,0 +1,35 @@
+from contextlib import suppress
+
+import click
+
+from keysarium_worker.cli import options
+from keysarium_worker.cli.output import print_json, say, warn
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.state.ledger import update_offline
+from keysarium_worker.state.retention import delete_worker, expired_workers
+
+
+@click.command("prune")
+@click.option("--older-than", metavar="T", callback=options.duration, help="Replaces keep_finished and keep_scheduled.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
+@options.json_option
+@options.with_project
+def command(project: Project, older_than: float | None, dry_run: bool, as_json: bool) -> None:
+    """Delete the folders of old finished workers. Each type's newest scheduled run stays."""
+    from keysarium_worker.config.load import load_config
+
+    settings = load_config(project).daemon
+    keep = (settings.keep_scheduled, settings.keep_finished) if older_than is None else (older_than, older_than)
+    expired = sorted(filter(None, expired_workers(project, *keep)))
+    if expired and not dry_run:
+        for worker_id in expired:
+            with suppress(FileNotFoundError):  # the daemon was quicker
+                delete_worker(project, worker_id)
+        update_offline(project, settings, warn)
+    if as_json:
+        return print_json({"deleted": expired, "dry_run": dry_run})
+    if dry_run and expired:
+        say("\n".join(expired))
+    return say(
+        f"{'Would delete' if dry_run else 'Deleted'} {len(expired)} worker folder{'' if len(expired) == 1 else 's'}."
+    )

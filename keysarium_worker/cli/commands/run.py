@@ -1,0 +1,85 @@
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from keysarium_worker.cli import follow, options
+from keysarium_worker.cli.output import print_json, warn
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.files import to_json, touch
+from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.protocol.request import MAX_BYTES, parse_request
+from keysarium_worker.state.ledger import update_offline
+
+if TYPE_CHECKING:
+    from keysarium_worker.runner.channel import Channel
+
+
+@click.command("run")
+@click.argument("worker_type", metavar="TYPE")
+@options.params_option
+@options.id_option
+@options.job_timeout_option
+@options.fail_on_option
+@options.json_option
+@click.option(
+    "--detach", is_flag=True, hidden=True, help="For the client: read the request on stdin, and leave at once."
+)
+@options.with_project
+def command(project: Project, worker_type: str, fail_on: str | None, as_json: bool, detach: bool, **fields: Any) -> int:
+    """Run one worker now, and show its report. Needs no daemon; Ctrl-C stops the worker."""
+    from keysarium_worker.runner.describe import load_catalog
+    from keysarium_worker.runner.manual import start_now
+
+    raw = sys.stdin.buffer.read(MAX_BYTES + 1) if detach else to_json({"type": worker_type, **fields})
+    request, catalog, client = parse_request(raw), load_catalog(project), Client(project.root)
+    worker_id, runner = start_now(catalog, request, raw)
+    _stop_on_signals(project.worker(worker_id))
+    _await_start(runner, project.worker(worker_id))
+    if detach:
+        print_json({"worker_id": worker_id})
+        _leave_a_follower()
+    update_offline(project, catalog.config.daemon, warn)
+    is_streamed = not as_json and catalog.types[request.type].kind == "command"
+    if is_streamed:
+        status = follow.stream_log(project, client, worker_id)
+    else:
+        status = follow.wait_showing(client, worker_id, quietly=as_json)
+    update_offline(project, catalog.config.daemon, warn)
+    code = follow.conclude(client, status, as_json, fail_on, log_was_shown=is_streamed)
+    return options.WRONG_USAGE if status.reason == "rejected" else code
+
+
+def _stop_on_signals(folder: WorkerFolder) -> None:
+    def stop(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one leaves at once, and the runner finishes alone
+        with suppress(OSError):
+            touch(folder.stop)
+
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
+            signal.signal(each, stop)
+
+
+def _await_start(runner: "Channel", folder: WorkerFolder) -> None:
+    message = runner.wait_for_one()
+    runner.close()
+    if message is None or message.get("error"):
+        with suppress(OSError):
+            touch(folder.stop)  # or the next daemon would start it
+        raise OSError(
+            0, f"{folder.worker_id} could not be started: {message['error'] if message else 'its runner died'}"
+        )
+
+
+def _leave_a_follower() -> None:
+    """Returns in a background copy of this process, which is there to update the registry at the end."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nothing, stream)

@@ -1,0 +1,14 @@
+import click
+
+from keysarium_worker.cli.options import with_project
+from keysarium_worker.protocol.paths import Project
+
+
+@click.command("serve")
+@click.option("--stop-workers", is_flag=True, help="On SIGTERM or Ctrl-C, stop the running workers before leaving.")
+@with_project
+def command(project: Project, stop_workers: bool) -> None:
+    """Run the daemon in the foreground. Ending it leaves running workers alone."""
+    from keysarium_worker.daemon.serve import serve
+
+    serve(project, stop_workers=stop_workers)

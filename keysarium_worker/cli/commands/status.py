@@ -1,0 +1,132 @@
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import click
+
+from keysarium_worker.cli import options
+from keysarium_worker.cli.output import coloured, echo, print_json, table
+from keysarium_worker.cli.wording import detail_of, elapsed_of, progress_of, relative, state_of
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.text import one_line
+from keysarium_worker.protocol.times import timestamp
+from keysarium_worker.state.daemon_lock import describe_daemon
+
+_SHOWN = 15
+_REFRESH = 0.3
+
+
+@click.command("status")
+@click.argument("worker_id", metavar="[ID]", required=False)
+@click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C, or until that one worker ends.")
+@click.option("--all", "show_all", is_flag=True, help=f"Every worker, not just {_SHOWN} queued and {_SHOWN} finished.")
+@options.json_option
+@options.with_project
+def command(project: Project, worker_id: str | None, watch: bool, show_all: bool, as_json: bool) -> None:
+    """Show the workers, or one of them."""
+    client = Client(project.root)
+    if watch and as_json:
+        raise click.UsageError("--json prints one document, so it does not go with --watch; tail events.jsonl instead")
+    if worker_id is not None:
+        status = client.status(worker_id)
+        if as_json:
+            print_json(status.to_dict())
+        elif watch:
+            _watch(
+                lambda: _one(project, client.status(status.worker_id)), lambda: client.status(status.worker_id).is_final
+            )
+        else:
+            echo(_one(project, status))
+    elif as_json:
+        breakers = {
+            name: {
+                "state": each.state,
+                "failures": each.failures,
+                "trial_at": each.trial_at and timestamp(each.trial_at),
+            }
+            for name, each in client.breakers().items()
+        }
+        workers = [status.to_dict() for status in client.workers()]
+        print_json({"daemon_running": client.daemon_running(), "workers": workers, "breakers": breakers})
+    elif watch:
+        _watch(lambda: _all(project, client, show_all), lambda: False)
+    else:
+        echo(_all(project, client, show_all))
+
+
+def _all(project: Project, client: Client, show_all: bool) -> str:
+    workers = client.workers()
+    daemon = f"running ({one_line(describe_daemon(project))})" if client.daemon_running() else "not running"
+    counts = Counter("running" if each.is_active else each.status for each in workers)
+    lines = [f"Daemon: {coloured(daemon)}"]
+    lines.append("Workers: " + (", ".join(f"{count} {state}" for state, count in counts.items()) or "none yet"))
+    for name, breaker in client.breakers().items():
+        if breaker.trial_at is not None:
+            trial = relative(timestamp(max(breaker.trial_at, time.time())))
+            state = f"{coloured(breaker.state)} after {breaker.failures} failures"
+            lines.append(f"Breaker: {one_line(name)} is {state}; next trial {trial}")
+    if not show_all:
+        finished, queued = (
+            [each for each in workers if each.is_final],
+            [each for each in workers if each.status == "queued"],
+        )
+        hidden = {each.worker_id for each in (*finished[:-_SHOWN], *queued[_SHOWN:])}
+        workers = [each for each in workers if each.worker_id not in hidden]
+        if hidden:
+            lines.append(f"{len(hidden)} are left out; --all shows them.")
+    rows = [
+        (each.worker_id, each.type, state_of(each), each.verdict, elapsed_of(each), detail_of(each)) for each in workers
+    ]
+    return "\n".join(lines) + (
+        "\n\n" + table(("ID", "TYPE", "STATUS", "VERDICT", "TIME", "DETAIL"), rows) if rows else ""
+    )
+
+
+def _one(project: Project, status: WorkerStatus) -> str:
+    def moment(value: str | None) -> str | None:
+        return value and f"{value} ({relative(value)})"
+
+    facts = {
+        "worker": status.worker_id,
+        "type": status.type,
+        "status": state_of(status),
+        "progress": progress_of(status) if status.is_active else None,
+        "verdict": status.verdict,
+        "summary": status.summary,
+        "error": status.error,
+        "requested": moment(status.requested_at),
+        "held until": moment(status.not_before) if status.status == "queued" else None,
+        "started": moment(status.started_at),
+        "time": elapsed_of(status),
+        "trigger": "external" if status.external else status.trigger,
+        "retry": status.retry_of and f"{status.retry_count}, of {status.retry_of}",
+        "retried as": status.retried_as,
+        "model": status.model,
+        "cost": None if status.cost_usd is None else f"${status.cost_usd:g}",
+        "process": status.pid and f"{status.pid} on {status.host}, isolation {status.isolation}",
+        "folder": project.worker(status.worker_id).path,
+    }
+    return "\n".join(f"{name:<11} {coloured(one_line(str(value), 2000))}" for name, value in facts.items() if value)
+
+
+def _watch(render: Callable[[], str], is_over: Callable[[], bool]) -> None:
+    """Redrawn in place on a terminal; elsewhere printed again when it changes."""
+    from rich.live import Live
+    from rich.text import Text
+
+    shown = ""
+    with suppress(KeyboardInterrupt), Live(auto_refresh=False, redirect_stdout=False) as live:
+        while True:
+            has_ended, text = is_over(), render()
+            if text != shown and sys.stdout.isatty():
+                live.update(Text.from_ansi(text, no_wrap=True, overflow="ellipsis"), refresh=True)
+            elif text != shown:
+                echo(text + "\n")
+            if has_ended:
+                return
+            shown = text
+            time.sleep(_REFRESH)

@@ -1,0 +1,77 @@
+"""Waiting for a worker in front of the user."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+
+from keysarium_worker.cli.options import exit_code
+from keysarium_worker.cli.output import echo, print_json, print_log
+from keysarium_worker.cli.result import show_result
+from keysarium_worker.cli.wording import progress_of
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.log import LogFollower
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.text import one_line
+
+OnChange = Callable[[WorkerStatus], None]
+_LOG_POLL = 0.1
+
+
+@contextmanager
+def showing_progress() -> Iterator[OnChange]:
+    """On stderr: a bar on a terminal, and otherwise a line for each phase."""
+    if not sys.stderr.isatty():
+        shown = {"queued", "running"}
+
+        def print_phase(status: WorkerStatus) -> None:
+            if status.is_active and (phase := str(status.progress.get("phase"))) not in shown:
+                shown.add(phase)
+                echo(one_line(progress_of(status)), to_stderr=True)
+
+        yield print_phase
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("queued", total=None)
+        yield lambda status: progress.update(
+            task,
+            description=one_line(progress_of(status), 60),
+            completed=status.progress.get("items_processed") or 0,
+            total=status.progress.get("total_items") or None,
+        )
+
+
+def wait_showing(client: Client, worker_id: str, timeout: float | None = None, *, quietly: bool) -> WorkerStatus:
+    with nullcontext() if quietly else showing_progress() as on_change:
+        return client.wait(worker_id, timeout, on_change=on_change)
+
+
+def stream_log(project: Project, client: Client, worker_id: str) -> WorkerStatus:
+    """Print a worker's log as it grows, and then those of its retries."""
+    ended, follower = None, LogFollower(project.worker(worker_id).log)
+    while True:
+        current = client.status(worker_id)
+        print_log(follower.read())
+        if current.retried_as and project.worker(current.retried_as).is_ours():
+            follower.close()
+            worker_id, follower = current.retried_as, LogFollower(project.worker(current.retried_as).log)
+        elif ended:
+            return ended
+        else:
+            with suppress(TimeoutError):
+                ended = client.wait(worker_id, _LOG_POLL)
+
+
+def conclude(
+    client: Client, status: WorkerStatus, as_json: bool, fail_on: str | None, log_was_shown: bool = False
+) -> int:
+    """Show how a worker ended, and return the exit code."""
+    if as_json:
+        print_json(status.to_dict())
+    else:
+        show_result(client, status, log_was_shown=log_was_shown)
+    return exit_code(status, fail_on)

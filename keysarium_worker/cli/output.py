@@ -1,0 +1,67 @@
+"""Printing without rich, which would double the time of a short command. A user's text never acts on the terminal."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from keysarium_worker.protocol.files import to_json
+from keysarium_worker.protocol.text import one_line, printable, shorten
+
+COLOURS = {
+    **dict.fromkeys(("completed", "ok", "closed"), "green"),
+    **dict.fromkeys(("failed", "fail", "critical", "emergency", "error", "open", "overdue"), "red"),
+    **dict.fromkeys(("warn", "warning", "unknown", "stopped", "stop-requested", "half-open", "note"), "yellow"),
+    **dict.fromkeys(("running", "starting", "completing", "info"), "cyan"),
+}
+
+
+def echo(text: str = "", *, to_stderr: bool = False) -> None:
+    """`text` must already be printable. Colours are dropped off a terminal and under NO_COLOR."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    if not stream.isatty() or os.environ.get("NO_COLOR"):
+        text = click.unstyle(text)
+    stream.buffer.write(f"{text}\n".encode(stream.encoding or "utf-8", "replace"))
+    stream.buffer.flush()
+
+
+def say(text: str = "") -> None:
+    echo(printable(text))
+
+
+def warn(text: str, label: str = "note") -> None:
+    echo(f"{coloured(label)}: {printable(text)}", to_stderr=True)
+
+
+def coloured(word: str) -> str:
+    """In the colour of its first word, if that is a state, verdict or severity."""
+    colour = COLOURS.get(word.partition(" ")[0])
+    return click.style(word, fg=colour) if colour else word
+
+
+def print_json(document: Any) -> None:
+    sys.stdout.buffer.write(to_json(document, indent=True))
+    sys.stdout.buffer.flush()
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns. On a terminal the last one is cut to fit."""
+    cells = [list(header), *([one_line("" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
+    room = max(20, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)) if sys.stdout.isatty() else 300
+    lines = []
+    for *first, last in cells:
+        padded = (coloured(cell) + " " * (width - len(cell)) for cell, width in zip(first, widths, strict=True))
+        lines.append("  ".join([*padded, shorten(last, room)]).rstrip())
+    return "\n".join([click.style(lines[0], bold=True), *lines[1:]])
+
+
+def print_log(data: bytes) -> None:
+    """A pipe gets the job's bytes as they are, and a terminal gets them made harmless."""
+    if data and sys.stdout.isatty():
+        data = printable(click.unstyle(data.decode(errors="replace"))).replace("\\r", "\n").encode()
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()

@@ -1,0 +1,58 @@
+"""Showing a finished worker: its report, else its findings, and how it ended."""
+
+import sys
+
+from keysarium_worker.cli.output import coloured, echo, say
+from keysarium_worker.cli.wording import elapsed_of, state_of
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.findings import Findings
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.text import one_line, printable
+
+_MOST_FINDINGS = 200
+_LOG_LINES = 40
+
+
+def show_result(client: Client, status: WorkerStatus, *, log_was_shown: bool = False) -> None:
+    """The result goes to stdout, and the line about the run itself to stderr."""
+    findings = client.findings(status.worker_id) if status.status == "completed" else None
+    if findings and (report := client.report(status.worker_id)) is not None:
+        _show_report(report, is_markdown=(findings.report or "").lower().endswith(".md"))
+    elif findings:
+        _show_findings(findings)
+    elif not log_was_shown and (log := client.log(status.worker_id).rstrip()):
+        say("\n".join(log.split("\n")[-_LOG_LINES:]))
+    if status.summary:
+        say(status.summary)
+    echo(ending_of(status), to_stderr=True)
+
+
+def ending_of(status: WorkerStatus) -> str:
+    line = f"{one_line(status.worker_id)} {coloured(one_line(state_of(status)))}"
+    line += f" after {elapsed}" if (elapsed := elapsed_of(status)) else ""
+    line += f", verdict {coloured(one_line(status.verdict))}" if status.verdict else ""
+    return line + (f": {one_line(status.error, 2000)}" if status.error else "")
+
+
+def _show_report(report: str, *, is_markdown: bool) -> None:
+    if not (is_markdown and sys.stdout.isatty()):
+        return say(report.rstrip() + "\n")
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    console = Console()
+    console.print(Markdown(printable(report), hyperlinks=False), width=min(console.width, 120))
+    return console.print()
+
+
+def _show_findings(found: Findings) -> None:
+    worst_first = sorted(found.findings, key=lambda finding: -finding.rank)
+    for finding in worst_first[:_MOST_FINDINGS]:
+        text = f"{finding.subject}: {finding.message}" if finding.subject else finding.message
+        echo(f"{coloured(finding.severity)}: {one_line(text, 1000)}")
+        if finding.fix:
+            say(f"  fix: {one_line(finding.fix, 1000)}")
+    if len(worst_first) > _MOST_FINDINGS:
+        say(f"and {len(worst_first) - _MOST_FINDINGS} more in output/findings.json")
+    for gap in found.unchecked[:_MOST_FINDINGS]:
+        say(one_line(f"not checked: {gap.key}: {gap.why}" if gap.key else f"not checked: {gap.why}", 1000))

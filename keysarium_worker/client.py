@@ -1,0 +1,193 @@
+"""The Python API: submit, stop, wait and read. It works through the folder alone, with or without a daemon."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orjson
+
+from keysarium_worker.protocol import locks
+from keysarium_worker.protocol.errors import ConfigError, KeysariumError, RequestError, UnknownWorker
+from keysarium_worker.protocol.files import StrPath, to_json, touch
+from keysarium_worker.protocol.ids import UNKNOWN_TYPE, generate_id, is_type_name
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import parse_request
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.state.daemon_lock import offline
+from keysarium_worker.state.ledger import update_offline
+from keysarium_worker.state.overview import Overview
+from keysarium_worker.state.pending import admit_offline, drop_request, find_pending, pending_requests
+from keysarium_worker.state.registry import is_folder_name
+from keysarium_worker.state.slots import last_attempt
+
+__all__ = ["Client", "ConfigError", "KeysariumError", "RequestError", "UnknownWorker", "WorkerStatus"]
+
+_ADMISSION_PATIENCE = 5
+
+
+class Client(Overview):
+    def __init__(self, project: StrPath | None = None) -> None:
+        """Without `project`, it is found as the command line finds it."""
+        super().__init__(Project.find(project))
+
+    @property
+    def root(self) -> str:
+        return self._project.root
+
+    def submit(
+        self,
+        worker_type: str,
+        params: dict[str, Any] | None = None,
+        *,
+        worker_id: str | None = None,
+        timeout: float | str | None = None,
+        priority: int = 0,
+        meta: dict[str, Any] | None = None,
+    ) -> str:
+        """Drop a request and return its worker's id at once. It waits in the folder until a daemon takes it.
+
+        Raises RequestError for a malformed request or a used id. An unknown type or param ends as `rejected`.
+        """
+        fields = {"type": worker_type, "params": params, "timeout": timeout, "priority": priority, "meta": meta}
+        request = parse_request(_encoded(fields | {"worker_id": worker_id}))
+        self._project.prepare()
+        name = request.type if is_type_name(request.type) else UNKNOWN_TYPE
+        final_id = request.worker_id or generate_id(self._project, name)
+        raw = _encoded(fields | {"worker_id": final_id})
+        drop_request(self._project, final_id, raw, is_chosen_id=request.worker_id is not None)
+        return final_id
+
+    def start(
+        self,
+        worker_type: str,
+        params: dict[str, Any] | None = None,
+        *,
+        worker_id: str | None = None,
+        timeout: float | str | None = None,
+        priority: int = 0,
+        meta: dict[str, Any] | None = None,
+    ) -> str:
+        """Have a worker run: through the daemon, or with none in the background as `run` would.
+
+        Returns its id once it is accepted. Raises RequestError if it is refused, and ConfigError.
+        """
+        fields: dict[str, Any] = {"worker_id": worker_id, "timeout": timeout, "priority": priority, "meta": meta}
+        if not self.daemon_running():
+            raw = _encoded({"type": worker_type, "params": params, **fields})
+            return str(self._command("run", "--detach", "--", worker_type, stdin=raw)["worker_id"])
+        started = self.submit(worker_type, params, **fields)
+        for _ in _polls(_ADMISSION_PATIENCE):
+            if os.path.exists(self._project.worker(started).status):
+                if (status := self.status(started)).reason == "rejected":
+                    raise RequestError(status.error)
+                break
+        return started
+
+    def status(self, worker_id: str) -> WorkerStatus:
+        """A request that no daemon has taken yet reads as `queued`, with no `requested_at`."""
+        if is_folder_name(worker_id) and not os.path.isdir(self._project.worker(worker_id).path):
+            if pending := find_pending(self._project, worker_id):
+                request = pending.request
+                return WorkerStatus(
+                    worker_id, request.type, "queued", request_file=pending.file_name, meta=request.meta
+                )
+            try:
+                return super().status(worker_id)
+            except UnknownWorker as error:
+                matches = {each.worker_id for each in pending_requests(self._project)}
+                matches = {each for each in matches if each.startswith(worker_id)}
+                if len(matches) != 1 or "several" in str(error):
+                    raise
+                return self.status(matches.pop())
+        return super().status(worker_id)
+
+    def stop(self, worker_id: str) -> WorkerStatus:
+        """Ask a worker, or its newest retry, to stop. Returns its status now; `wait` gives the end."""
+        status = self.status(worker_id)
+        status = last_attempt(self._project, status.worker_id) or status
+        if status.is_final and not status.retried_as and status.reason not in ("stale", "lost"):
+            return status
+        folder = self._project.worker(status.worker_id)
+        for _ in _polls(_ADMISSION_PATIENCE):
+            if os.path.isdir(folder.path) or status.external:
+                break
+            with offline(self._project) as alone:
+                if alone and (pending := find_pending(self._project, status.worker_id)):
+                    admit_offline(self._project, pending)
+        if not os.path.isdir(folder.path):
+            raise UnknownWorker(f"{status.worker_id} has no folder yet, so there is nowhere to ask it to stop")
+        if not folder.stop_requested():
+            touch(folder.stop)
+        if not status.is_active:
+            self._catch_up()
+        return self.status(status.worker_id)
+
+    def wait(
+        self, worker_id: str, timeout: float | None = None, *, on_change: Callable[[WorkerStatus], None] | None = None
+    ) -> WorkerStatus:
+        """Wait for a final status, following retries. Raises TimeoutError after `timeout` seconds."""
+        status, shown = self.status(worker_id), None
+        for _ in _polls(timeout):
+            status = self.status(status.worker_id)
+            if self._is_unattended(status):
+                self._catch_up()
+                status = self.status(status.worker_id)
+            if on_change and status != shown:
+                on_change(shown := status)
+            folder = self._project.worker(status.worker_id)
+            if not status.is_final or not (status.external or status.completed_at):
+                continue
+            no_retry_is_due = not status.retried_as or os.path.exists(folder.retried) or folder.stop_requested()
+            if status.retried_as and self._project.worker(status.retried_as).is_ours():
+                status = self.status(status.retried_as)
+            elif no_retry_is_due:
+                return status
+        raise TimeoutError(f"{status.worker_id} is still {'to be retried' if status.is_final else status.status}")
+
+    def types(self) -> list[dict[str, Any]]:
+        """The worker types, as `list --json` gives them. Raises ConfigError."""
+        return list(self._command("list")["types"])
+
+    def _is_unattended(self, status: WorkerStatus) -> bool:
+        """It has ended in all but its file, which a daemon would write."""
+        folder = self._project.worker(status.worker_id)
+        if status.external or status.completed_at or status.is_active or not folder.is_ours():
+            return False
+        return (status.status != "queued" or folder.stop_requested()) and not locks.is_held(folder.record)
+
+    def _catch_up(self) -> None:
+        if not self.daemon_running():
+            update_offline(self._project, self._settings(), lambda _: None)
+
+    def _command(self, name: str, *arguments: str, stdin: bytes = b"") -> dict[str, Any]:
+        import subprocess
+
+        command = [sys.executable, "-P", "-m", "keysarium_worker", "--project", self.root, name, "--json", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+        try:
+            answer = dict(orjson.loads(done.stdout))
+        except ValueError:
+            raise KeysariumError(f"`{name}` failed: {done.stderr.decode(errors='replace').strip()[-500:]}") from None
+        if done.returncode and "error_kind" in answer:
+            kinds = {"ConfigError": ConfigError, "RequestError": RequestError}
+            raise kinds.get(answer["error_kind"], KeysariumError)(answer["error"])
+        return answer
+
+
+def _encoded(fields: dict[str, Any]) -> bytes:
+    try:
+        return to_json({key: value for key, value in fields.items() if value is not None})
+    except TypeError as error:
+        raise RequestError(f"a request can hold only JSON values: {error}") from None
+
+
+def _polls(timeout: float | None) -> Iterator[None]:
+    """Quick at first, since most workers are."""
+    deadline, pause = None if timeout is None else time.monotonic() + timeout, 0.002
+    yield
+    while deadline is None or time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.05)
+        yield

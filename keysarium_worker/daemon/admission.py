@@ -1,0 +1,84 @@
+"""Turning a request into a worker's folder: queued, or refused with the cause."""
+
+import os
+import time
+from collections.abc import Callable
+
+from keysarium_worker.catalog.catalog import Catalog
+from keysarium_worker.daemon.externals import Externals
+from keysarium_worker.daemon.roster import Roster
+from keysarium_worker.protocol.errors import RequestError, cause_of
+from keysarium_worker.protocol.ids import UNKNOWN_TYPE, generate_id
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import Request, salvage_request
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.text import encodable
+from keysarium_worker.state.lifecycle import create_worker, mark_refused, queued_status
+
+
+class Admission:
+    """Each method raises OSError if the folder cannot be made. Nothing has happened then, and it can be repeated."""
+
+    def __init__(self, project: Project, catalog: Callable[[], Catalog], roster: Roster, externals: Externals) -> None:
+        self._project = project
+        self._catalog = catalog
+        self._roster = roster
+        self._externals = externals
+
+    def admit(self, request: Request | RequestError, raw: bytes, file_name: str, token: str) -> WorkerStatus:
+        """`request` is what the reader made of `raw`, or its refusal."""
+        try:
+            if isinstance(request, RequestError):
+                raise request
+            return self._accept(request, raw, file_name, token)
+        except RequestError as error:
+            return self._refuse(str(error), raw, file_name, token)
+        except OSError:
+            raise
+        except Exception as error:  # a fault of ours must not leave the request claimed for ever
+            return self._refuse(f"the request could not be checked: {cause_of(error)}", raw, file_name, token)
+
+    def publish(
+        self, status: WorkerStatus, request: Request, raw: bytes | None = None, token: str | None = None
+    ) -> None:
+        sync = self._catalog().config.daemon.durable
+        create_worker(self._project, status, request, original=raw, token=token, sync=sync)
+        self._roster.note(status, order=time.time_ns())
+
+    def _accept(self, request: Request, raw: bytes, file_name: str, token: str) -> WorkerStatus:
+        worker_type = self._catalog().check(request)
+        if request.worker_id and self._is_used(request.worker_id):
+            raise RequestError(f"worker_id {request.worker_id!r} is already used, and an id never runs twice")
+        self._check_room()
+        worker_id = request.worker_id or generate_id(self._project, request.type)
+        status = queued_status(worker_id, request, "request", worker_type.model)
+        status.request_file = encodable(file_name)
+        self.publish(status, request, raw, token)
+        return status
+
+    def _refuse(self, cause: str, raw: bytes, file_name: str, token: str) -> WorkerStatus:
+        request = salvage_request(raw) or Request("")
+        request.type = request.type or UNKNOWN_TYPE
+        if request.worker_id is None or self._is_used(request.worker_id):
+            request.worker_id = generate_id(self._project, request.type)
+        status = queued_status(request.worker_id, request, "request")
+        status.request_file = encodable(file_name)
+        mark_refused(status, cause)
+        self.publish(status, request, raw, token)
+        return status
+
+    def _is_used(self, worker_id: str) -> bool:
+        is_promised = worker_id in self._roster.to_retry or worker_id in self._externals
+        return is_promised or os.path.lexists(self._project.worker(worker_id).path)
+
+    def _check_room(self) -> None:
+        settings, waiting = self._catalog().config.daemon, len(self._roster.queue)
+        free = max(0, settings.max_concurrent - len(self._roster.active) - self._externals.active_count)
+        if settings.when_full == "reject" and self._roster.queue.ready_count() >= free:
+            raise RequestError(
+                f'the limit of {settings.max_concurrent} workers at once is reached (when_full = "reject")'
+            )
+        if waiting >= settings.max_queued + free:
+            raise RequestError(
+                f"the queue is full: {waiting:,} workers wait, and max_queued is {settings.max_queued:,}"
+            )

@@ -1,0 +1,97 @@
+"""Following the workers that something else runs. Their folders are only ever read."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from keysarium_worker.protocol.files import Signature, signature
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.state.external import can_go_stale, last_change, mark_stale, read_external
+from keysarium_worker.state.ledger import Ledger
+
+
+@dataclass(slots=True)
+class _Followed:
+    entry: dict[str, Any] | None = None  # what its maker wrote in the registry
+    status: WorkerStatus | None = None
+    seen: Signature | None = None
+    changed_at: float = 0  # by the monotonic clock, so that a jump of the date or a sleep makes nobody stale
+    has_folder: bool = False
+
+
+class Externals:
+    def __init__(self, project: Project, ledger: Ledger) -> None:
+        self._project = project
+        self._ledger = ledger
+        self._all: dict[str, _Followed] = {}
+        self._unfinished: set[str] = set()
+        self._active: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._all
+
+    @property
+    def active_count(self) -> int:
+        return len(self._active)
+
+    def has_folder(self, name: str) -> bool:
+        return name in self._all and self._all[name].has_folder
+
+    def add_folder(self, name: str) -> None:
+        self._all.setdefault(name, _Followed()).has_folder = True
+        self._read(name)
+
+    def add_entry(self, name: str, entry: dict[str, Any]) -> None:
+        followed = self._all.setdefault(name, _Followed())
+        if followed.entry != entry:
+            followed.entry = entry
+            self._read(name)
+
+    def keep_only(self, folders: set[str] | None = None, entries: set[str] | None = None) -> None:
+        """Forget those whose folder has gone, or that had only a registry entry, which has."""
+        for name, followed in list(self._all.items()):
+            present = folders if followed.has_folder else entries
+            if present is not None and name not in present:
+                self.forget(name)
+
+    def forget(self, name: str) -> None:
+        if self._all.pop(name, None):
+            self._unfinished.discard(name)
+            self._active.discard(name)
+            self._ledger.forget(name)
+
+    def poll(self, *, finished_too: bool = False) -> None:
+        for name in list(self._all if finished_too else self._unfinished):
+            followed = self._all[name]
+            if signature(self._project.worker(name).status) != followed.seen:
+                self._read(name)
+            elif followed.status and can_go_stale(followed.status):
+                self._judge(name, followed.status)
+
+    def _read(self, name: str) -> None:
+        followed, folder = self._all[name], self._project.worker(name)
+        seen, earlier = signature(folder.status), followed.status
+        status = read_external(folder, followed.entry)
+        if status is None:
+            followed.seen = seen
+            self._unfinished.add(name)
+            return
+        if earlier and status.status == "unknown" and earlier.reason != "stale":  # caught in the middle of a write
+            status = earlier
+        if seen != followed.seen or earlier is None:
+            age = time.time() - (last_change(folder, status) or time.time())
+            followed.changed_at = time.monotonic() - max(0, age)
+        followed.seen, followed.status = seen, status
+        self._judge(name, status)
+
+    def _judge(self, name: str, status: WorkerStatus) -> None:
+        followed, stale_after = self._all[name], self._ledger.settings.stale_after
+        if can_go_stale(status) and time.monotonic() - followed.changed_at > stale_after:
+            mark_stale(status, stale_after, followed.entry)
+        (self._active.add if status.is_active else self._active.discard)(name)
+        may_write_again = not status.is_final or status.reason == "stale"
+        (self._unfinished.add if may_write_again else self._unfinished.discard)(name)
+        self._ledger.record(status)
+        if not may_write_again:
+            followed.status = None

@@ -1,0 +1,241 @@
+"""One loop decides. File events, runners, timers and signals only wake it; start-up recovery is its first turn."""
+
+import math
+import os
+import selectors
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from keysarium_worker.catalog.catalog import Catalog
+from keysarium_worker.daemon.admission import Admission
+from keysarium_worker.daemon.alerting import Alerting
+from keysarium_worker.daemon.dispatch import Dispatch
+from keysarium_worker.daemon.externals import Externals
+from keysarium_worker.daemon.housekeeping import Housekeeping
+from keysarium_worker.daemon.intake import Intake
+from keysarium_worker.daemon.logs import log, warn_rarely
+from keysarium_worker.daemon.pool import Pool
+from keysarium_worker.daemon.retries import create_retries
+from keysarium_worker.daemon.roster import Roster
+from keysarium_worker.daemon.scheduler import Scheduler
+from keysarium_worker.daemon.settings import LiveSettings
+from keysarium_worker.daemon.survey import Survey
+from keysarium_worker.daemon.watcher import Watcher
+from keysarium_worker.protocol import locks
+from keysarium_worker.protocol.errors import cause_of
+from keysarium_worker.protocol.files import touch
+from keysarium_worker.runner.plan import isolation_of
+from keysarium_worker.runner.source import RunnerSource
+from keysarium_worker.runner.wakeup import Wakeup
+from keysarium_worker.state.daemon_lock import AlreadyRunning, become_daemon, lock_path
+from keysarium_worker.state.ledger import Ledger
+
+_RESCAN = 1
+_FULL_RESCAN = 60
+_POLL = 0.1
+_REGISTRY_LAG = 0.1
+_INTAKE_SLICE = 0.02
+_SHORT_QUEUE = 200  # up to here, stops of queued workers are looked for at every poll, not just at the rescan
+
+
+class Daemon:
+    def __init__(self, catalog: Catalog, lock: int, source: RunnerSource, wakeup: Wakeup, stop_workers: bool) -> None:
+        project = self._project = catalog.project
+        self._lock = lock
+        self._wakeup = wakeup
+        self._stop_workers = stop_workers
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(wakeup.descriptor, selectors.EVENT_READ)
+        settings = self._settings = LiveSettings(catalog)
+        ledger = self._ledger = Ledger(project, catalog.config.daemon, log.warning)
+        roster = self._roster = Roster(project, ledger)
+        externals = self._externals = Externals(project, ledger)
+        self._admission = Admission(project, settings, roster, externals)
+        self._intake = Intake(project, self._admission)
+        self._survey = Survey(project, roster, externals, self._intake, ledger)
+        self._pool = Pool(source, self._selector, roster)
+        self._dispatch = Dispatch(project, settings, roster, externals, ledger, self._pool)
+        self._scheduler = Scheduler(project, settings, roster, ledger, self._admission)
+        self._alerting = Alerting(project, settings)
+        self._housekeeping = Housekeeping(project, roster)
+        self._watcher = Watcher(project.workers, wakeup.ring, log.warning)
+        self._rescan_at = self._poll_at = 0.0
+        self._full_rescan_at = time.monotonic() + _FULL_RESCAN
+        self._registry_at = math.inf
+        self._is_leaving = False
+
+    def run(self) -> None:
+        """Raises AlreadyRunning if the lock was deleted and another daemon took it."""
+        try:
+            self._recover()
+            while self._heed_signals():
+                self._turn()
+                self._wait()
+            self._attempt(self._record, self._write_registry)
+            log.info("daemon stopped", left_running=len(self._roster.active), left_queued=len(self._roster.queue))
+        finally:
+            self._watcher.stop()
+            self._pool.close()
+
+    def _recover(self) -> None:
+        settings = self._settings().config.daemon
+        self._attempt(self._pool.keep_a_spare, self._keep_watching)
+        self._survey.merge_registry(at_start=True)
+        self._survey.list_folder()
+        self._ledger.caught_up()
+        self._attempt(self._record, self._write_registry)
+        isolation = isolation_of(settings.isolation)
+        log.info("daemon started", project=self._project.root, pid=os.getpid(), isolation=isolation)
+        if isolation == "none" and settings.isolation != "off":
+            log.warning("jobs are not confined here, and can write wherever you can")
+        # All that was waiting is queued before anything starts, so that priority holds among it.
+        while self._intake.has_backlog and not self._wakeup.received:
+            self._attempt(self._take_requests, self._record)
+
+    def _turn(self) -> None:
+        self._attempt(self._notice_events, self._rescan, self._poll)
+        if not self._is_leaving:
+            self._attempt(
+                self._take_requests, self._create_retries, self._scheduler.run_due, self._dispatch.start_what_may
+            )
+        self._attempt(self._record, self._write_registry_if_due, self._alerting.send_if_due, self._housekeeping.go_on)
+
+    def _wait(self) -> None:
+        now = time.monotonic()
+        deadlines = [self._rescan_at, self._registry_at]
+        if self._needs_polling():
+            deadlines.append(self._poll_at)
+        if not self._is_leaving:
+            later = (
+                self._roster.queue.next_release(),
+                self._pool.paused_until,
+                now + self._scheduler.next_due - time.time(),
+            )
+            deadlines += [deadline for deadline in later if deadline and deadline > now]
+        has_work = self._housekeeping.is_sweeping or (self._intake.has_backlog and not self._is_leaving)
+        for key, _ in self._selector.select(0 if has_work else max(0, min(deadlines) - now)):
+            if key.data is None:
+                self._wakeup.drain()
+            else:
+                self._attempt(lambda: self._pool.hear(key.data))  # noqa: B023
+
+    def _attempt(self, *verbs: Callable[[], object]) -> None:
+        """One verb's trouble never stops the others. Each is right to run again at a later turn."""
+        for verb in verbs:
+            try:
+                verb()
+            except AlreadyRunning:
+                raise
+            except OSError as error:
+                warn_rarely(f"{error.strerror or 'a system call failed'}; trying again", error=cause_of(error))
+            except Exception:
+                warn_rarely("an internal error was passed over; please report it", exc_info=True)
+
+    def _heed_signals(self) -> bool:
+        """Returns whether to go on."""
+        while self._wakeup.received:
+            if self._wakeup.received.pop() == signal.SIGHUP:
+                self._settings.forget()
+                self._rescan_at = 0
+            elif self._is_leaving or not self._stop_workers:
+                return False
+            else:
+                self._is_leaving = True
+                log.info("stopping the running workers; signal again to leave at once", count=len(self._roster.active))
+                for worker_id in self._roster.active:
+                    with suppress(OSError):
+                        touch(self._project.worker(worker_id).stop)
+        return not self._is_leaving or bool(self._roster.active)
+
+    def _notice_events(self) -> None:
+        while self._watcher.names:
+            self._survey.notice(self._watcher.names.popleft())
+        if self._watcher.has_overflowed:
+            self._watcher.has_overflowed = False
+            self._watcher.warn("file events were lost")
+            self._survey.list_folder(regardless=True)
+
+    def _rescan(self) -> None:
+        if (now := time.monotonic()) < self._rescan_at:
+            return
+        self._rescan_at = now + _RESCAN
+        if is_full := now >= self._full_rescan_at:
+            self._full_rescan_at = now + _FULL_RESCAN
+            self._ledger.drop_aged()
+        self._attempt(
+            self._keep_home,
+            self._refresh_settings,
+            self._keep_watching,
+            self._survey.merge_registry,
+            lambda: self._watcher.note_rescan(self._survey.list_folder(regardless=is_full)),
+            self._intake.look_again,
+            self._roster.poll_queued,
+            lambda: self._externals.poll(finished_too=is_full),
+            self._scheduler.check_file,
+            self._ledger.check_breakers_file,
+            self._pool.keep_a_spare,
+            lambda: self._housekeeping.begin_if_due(self._settings().config.daemon),
+        )
+
+    def _keep_home(self) -> None:
+        """Anyone may delete the folders, as `git clean` does. A deleted lock file keeps no second daemon out."""
+        if not os.path.isdir(self._project.root):
+            return warn_rarely("the project folder is gone; waiting for it to come back")
+        if not os.path.exists(f"{self._project.workers}/.gitignore"):
+            self._project.prepare()
+        if not locks.still_names(lock_path(self._project), self._lock):
+            previous, self._lock = self._lock, become_daemon(self._project)
+            os.close(previous)
+        return None
+
+    def _keep_watching(self) -> None:
+        self._watcher.keep_watching(self._settings().config.daemon.watch == "auto")
+
+    def _refresh_settings(self) -> None:
+        if self._settings.refresh():
+            self._ledger.use(self._settings().config.daemon)
+        self._dispatch.readiness.refresh(self._settings().config.daemon.follow_readiness)
+
+    def _needs_polling(self) -> bool:
+        return self._roster.has_unreported or 0 < len(self._roster.queue) <= _SHORT_QUEUE
+
+    def _poll(self) -> None:
+        if (now := time.monotonic()) >= self._poll_at and self._needs_polling():
+            self._poll_at = now + _POLL
+            self._roster.poll_unreported()
+            if len(self._roster.queue) <= _SHORT_QUEUE:
+                self._roster.poll_queued()
+
+    def _take_requests(self) -> None:
+        if self._intake.has_backlog or self._roster.queue:
+            self._refresh_settings()  # a type that was added a moment ago must not be refused
+        self._intake.take(_INTAKE_SLICE)
+
+    def _create_retries(self) -> None:
+        if self._roster.to_retry:
+            create_retries(self._project, self._settings(), self._roster, self._admission)
+
+    def _record(self) -> None:
+        news, self._roster.news = self._roster.news, []
+        for status in news:
+            self._alerting.note(status)
+            details = {key: getattr(status, key) for key in ("worker_id", "reason", "verdict", "error", "retried_as")}
+            (log.warning if status.status == "failed" else log.info)(f"worker {status.status}", **details)
+        self._ledger.write_changes()
+
+    def _write_registry_if_due(self) -> None:
+        """A little late, so that one write covers many changes and none lies on the path to a start."""
+        now = time.monotonic()
+        if now >= self._registry_at:
+            self._registry_at = now + _REGISTRY_LAG * 2  # stands if the write fails
+            self._write_registry()
+        elif self._ledger.registry_is_behind:
+            self._registry_at = min(self._registry_at, now + _REGISTRY_LAG)
+
+    def _write_registry(self) -> None:
+        if self._survey.merge_registry():
+            if self._ledger.registry_is_behind:
+                self._ledger.write_registry()
+            self._registry_at = math.inf

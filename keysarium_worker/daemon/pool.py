@@ -1,0 +1,90 @@
+"""The runners that this daemon talks to: one for each job that it started, and a spare."""
+
+import selectors
+import time
+from dataclasses import dataclass
+
+from keysarium_worker.daemon.logs import warn_rarely
+from keysarium_worker.daemon.roster import Roster
+from keysarium_worker.protocol.status import status_from
+from keysarium_worker.runner.channel import Channel
+from keysarium_worker.runner.plan import Plan
+from keysarium_worker.runner.source import RunnerSource
+
+_SURPLUS_LINGERS = 2
+_PAUSE_AFTER_DEATH = 0.05
+_PAUSE_AFTER_ERROR = 1
+
+
+@dataclass(slots=True, eq=False)
+class _Runner:
+    channel: Channel
+    worker_id: str | None = None
+    idle_since: float = 0
+
+
+class Pool:
+    def __init__(self, source: RunnerSource, selector: selectors.BaseSelector, roster: Roster) -> None:
+        self.paused_until = 0.0  # after a runner could not start a worker, so that a full disk causes no busy loop
+        self._source = source
+        self._selector = selector
+        self._roster = roster
+        self._idle: list[_Runner] = []
+
+    def hand_over(self, plan: Plan, lock: int) -> bool:
+        """Send a worker and its lock to a runner. False if that runner had died. Raises OSError."""
+        runner = self._idle.pop(0) if self._idle else self._new_runner()
+        if not runner.channel.send({"plan": plan}, lock):
+            self._drop(runner)
+            return False
+        runner.worker_id = plan.worker_id
+        return True
+
+    def hear(self, runner: _Runner) -> None:
+        messages = runner.channel.receive()
+        if messages is None:
+            self._drop(runner)
+            self._take_back(runner, _PAUSE_AFTER_DEATH)
+        for message in messages or ():
+            if "status" in message and runner.worker_id in self._roster.known:
+                self._roster.note(status_from(runner.worker_id or "", message["status"]))
+            elif "done" in message:
+                if message["error"]:
+                    warn_rarely("a worker could not be started; it stays queued", error=message["error"])
+                runner.idle_since = time.monotonic()
+                self._idle.append(runner)
+                self._take_back(runner, _PAUSE_AFTER_ERROR if message["error"] else 0)
+
+    def _take_back(self, runner: _Runner, pause: float) -> None:
+        """The folder has the last word, however the runner's part ended."""
+        if (worker_id := runner.worker_id) is not None:
+            runner.worker_id = None
+            if active := self._roster.active.get(worker_id):
+                active.is_reported = False
+            self._roster.look_at(worker_id, delay=pause)
+            if worker_id in self._roster.queue:
+                self.paused_until = time.monotonic() + pause / 5
+
+    def keep_a_spare(self) -> None:
+        self._source.collect()
+        while len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > _SURPLUS_LINGERS:
+            self._drop(self._idle[0])
+        if not self._idle:
+            self._idle.append(self._new_runner())
+
+    def _new_runner(self) -> _Runner:
+        runner = _Runner(self._source.new_runner(), idle_since=time.monotonic())
+        self._selector.register(runner.channel, selectors.EVENT_READ, runner)
+        return runner
+
+    def _drop(self, runner: _Runner) -> None:
+        if runner in self._idle:
+            self._idle.remove(runner)
+        self._selector.unregister(runner.channel)
+        runner.channel.close()
+
+    def close(self) -> None:
+        """Idle runners end now, and busy ones after their job."""
+        while self._idle:
+            self._drop(self._idle[0])
+        self._source.close()

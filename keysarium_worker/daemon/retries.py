@@ -1,0 +1,54 @@
+"""Creating the retries that failed workers' statuses have promised."""
+
+import time
+from contextlib import suppress
+
+from keysarium_worker.catalog.catalog import Catalog
+from keysarium_worker.daemon.admission import Admission
+from keysarium_worker.daemon.roster import Roster
+from keysarium_worker.protocol.errors import RequestError
+from keysarium_worker.protocol.faults import fault_point
+from keysarium_worker.protocol.files import touch
+from keysarium_worker.protocol.ids import is_worker_id
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import Request
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.times import timestamp
+from keysarium_worker.state.lifecycle import mark_refused, queued_status, read_request
+
+_LONGEST_BACKOFF = 300
+
+
+def backoff(first_delay: float, retry_count: int) -> float:
+    """Doubles with each retry, up to five minutes or the first delay, whichever is longer."""
+    return min(first_delay * 2.0 ** min(retry_count - 1, 30), max(first_delay, _LONGEST_BACKOFF))
+
+
+def create_retries(project: Project, catalog: Catalog, roster: Roster, admission: Admission) -> None:
+    for retry_id, failed in list(roster.to_retry.items()):
+        if is_worker_id(retry_id):
+            fault_point("retry.promised")
+            with suppress(FileExistsError):  # made just before a crash
+                admission.publish(*_retry_of(project, catalog, failed, retry_id))
+            fault_point("retry.created")
+            if project.worker(failed.worker_id).stop_requested():  # it was stopped while no retry existed to stop
+                touch(project.worker(retry_id).stop)
+        with suppress(FileNotFoundError):
+            touch(project.worker(failed.worker_id).retried)  # so that deleting the retry's folder does not run it again
+        del roster.to_retry[retry_id]
+
+
+def _retry_of(project: Project, catalog: Catalog, failed: WorkerStatus, retry_id: str) -> tuple[WorkerStatus, Request]:
+    request, delay, refusal = Request(failed.type, meta=failed.meta), 0.0, None
+    try:
+        request = read_request(project.worker(failed.worker_id))
+        delay = backoff(catalog.find(failed.type).options.retry_delay, failed.retry_count + 1)
+    except (RequestError, FileNotFoundError) as error:
+        refusal = f"it cannot be tried again: {error}"
+    status = queued_status(retry_id, request, "retry", failed.model)
+    status.retry_count, status.retry_of = failed.retry_count + 1, failed.worker_id
+    status.request_file, status.schedule = failed.request_file, failed.schedule
+    status.not_before = timestamp(time.time() + delay)
+    if refusal:
+        mark_refused(status, refusal)
+    return status, request

@@ -1,0 +1,86 @@
+"""Finding what others have put in `workers/`: by name on an event, and by a listing when the folder has changed."""
+
+import os
+import time
+
+from keysarium_worker.daemon.externals import Externals
+from keysarium_worker.daemon.intake import Intake
+from keysarium_worker.daemon.roster import Roster
+from keysarium_worker.protocol.files import Signature, signature
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import is_request_name
+from keysarium_worker.state.claims import is_claim
+from keysarium_worker.state.ledger import Ledger
+from keysarium_worker.state.registry import is_our_entry, read_registry
+
+_WRITE_PATIENCE = 0.5
+_MTIME_GRAIN = 2
+
+
+class Survey:
+    def __init__(self, project: Project, roster: Roster, externals: Externals, intake: Intake, ledger: Ledger) -> None:
+        self._project = project
+        self._roster = roster
+        self._externals = externals
+        self._intake = intake
+        self._ledger = ledger
+        self._listed: Signature | None = None
+        self._changed_at = 0.0
+        self._unreadable: tuple[Signature | None, float] | None = None
+
+    def notice(self, name: str) -> None:
+        if is_request_name(name):
+            self._intake.notice(name)
+        elif name not in self._roster.known:
+            self._add_if_folder(name)
+        elif not os.path.lexists(f"{self._project.workers}/{name}"):
+            self._roster.forget(name)
+
+    def list_folder(self, *, regardless: bool = False) -> bool:
+        """Returns whether it found requests that no event had named."""
+        seen, now = signature(self._project.workers), time.monotonic()
+        if seen != self._listed:
+            self._listed, self._changed_at = seen, now
+        elif not regardless and now - self._changed_at > _MTIME_GRAIN:  # a coarse mtime can hide a second change
+            return False
+        names = set(os.listdir(self._project.workers))
+        for name in self._roster.known - names:
+            self._roster.forget(name)
+        self._externals.keep_only(folders=names)
+        others = names - self._roster.known
+        for name in others:
+            if name[0] != "." and not is_request_name(name):
+                self._add_if_folder(name)
+        return self._intake.notice_listed(name for name in others if is_request_name(name) or is_claim(name))
+
+    def _add_if_folder(self, name: str) -> None:
+        folder = self._project.worker(name)
+        if folder.is_ours() and not os.path.islink(folder.path):
+            self._externals.forget(name)  # a folder that is being copied in may show its record last
+            self._roster.look_at(name)
+        elif not self._externals.has_folder(name) and os.path.isdir(folder.path) and not os.path.islink(folder.path):
+            self._externals.add_folder(name)
+
+    def merge_registry(self, *, at_start: bool = False) -> bool:
+        """Take in what someone else wrote to registry.json. False while they may be in the middle of it."""
+        seen = signature(self._project.registry)
+        if seen == self._ledger.registry_signature and not at_start:
+            return True
+        if not at_start and self._is_half_written(seen):
+            return False
+        registry = self._ledger.load_registry()
+        for name, entry in registry.entries.items() if registry else ():
+            if not self._project.worker(name).is_ours() and not is_our_entry(entry):
+                self._externals.add_entry(name, entry)
+        if registry:
+            self._externals.keep_only(entries=set(registry.entries))
+        return True
+
+    def _is_half_written(self, seen: Signature | None) -> bool:
+        try:
+            read_registry(self._project)
+        except (OSError, ValueError):
+            if self._unreadable is None or self._unreadable[0] != seen:
+                self._unreadable = seen, time.monotonic()
+            return time.monotonic() - self._unreadable[1] < _WRITE_PATIENCE
+        return False

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from keysarium_worker.runner import linux
+from tests.support.site import Site
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / ".claude"))
+    monkeypatch.delenv("KEYSARIUM_PROJECT", raising=False)
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path.resolve())
+    yield site
+    site.close()
+
+
+@pytest.fixture(params=["native", "portable"])
+def either_site(request, site):
+    """A site on each of the runner's two paths."""
+    if request.param == "portable":
+        site.env["KEYSARIUM_WORKER_PORTABLE"] = "1"
+    return site
+
+
+@pytest.fixture
+def on_linux():
+    if not linux.is_available():
+        pytest.skip("needs the runner's Linux path")
+
+
+@pytest.fixture
+def landlock():
+    if linux.landlock_abi() < 3:
+        pytest.skip("needs Landlock ABI 3 (Linux 6.2)")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder with `corpus/` and `recordings/`, which are not part of this repository."""
+    if not (folder := os.environ.get("KEYSARIUM_TEST_DATA")):
+        pytest.skip("KEYSARIUM_TEST_DATA is not set")
+    return Path(folder).resolve()
