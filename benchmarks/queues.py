@@ -1,0 +1,199 @@
+"""This daemon and its peers behind one face. Each runs three jobs at once, and is used through its usual interface."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from benchmarks import jobs
+
+T = TypeVar("T")
+AT_ONCE = 3
+PRINT_TIME = ["date", "+%s.%N"]
+AWAIT_SIGTERM = [
+    sys.executable,
+    "-IS",
+    "-c",
+    "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print(0, flush=True); "
+    "signal.sigwait([15]); print(time.time())",
+]
+_RQ_WORKER = """
+import sys, benchmarks.jobs
+from redis import Redis
+from rq import Worker
+Worker(["default"], connection=Redis(unix_socket_path=sys.argv[1])).work(logging_level="ERROR")
+"""
+
+
+def until(condition: Callable[[], T | None], timeout: float = 600, pause: float = 0.02) -> T:
+    """Pauses first, so that looking does not compete with what is being timed."""
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        time.sleep(pause)
+        if result := condition():
+            return result
+    raise TimeoutError("a benchmark gave up waiting")
+
+
+def _line(path: Path, number: int) -> str | None:
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return lines[number] if len(lines) > number else None
+
+
+def with_descendants(*pids: int) -> list[psutil.Process]:
+    return [each for pid in pids for each in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True))]
+
+
+class Daemon:
+    def __init__(self, root: Path) -> None:
+        self.workers = root / ".keysarium/workers"
+        self.workers.mkdir(parents=True)
+        shutil.copy(jobs.__file__, root / "jobs.py")
+        commands = {"print-time": PRINT_TIME, "true": ["true"], "await-sigterm": AWAIT_SIGTERM}
+        (root / ".keysarium/worker.toml").write_text(
+            f'[daemon]\nmax_concurrent = {AT_ONCE}\nisolation = "require"\n'
+            '[workers.first-line]\npython = "jobs:first_line"\n[workers.nothing]\npython = "jobs:nothing"\n'
+            + "".join(f"[workers.{name}]\ncommand = {json.dumps(command)}\n" for name, command in commands.items())
+        )
+        with open(root / "daemon.log", "wb") as log:
+            self._process = subprocess.Popen([sys.executable, "-m", "keysarium_worker", "serve"], cwd=root, stderr=log)
+        self._count = 0
+        until((self.workers / "registry.json").exists, 30)
+
+    def _submit(self, worker_type: str) -> Path:
+        self._count += 1
+        with open(f"{self.workers}/w{self._count}.json", "w") as request:
+            request.write(f'{{"type": "{worker_type}", "worker_id": "w{self._count}"}}')
+        return self.workers / f"w{self._count}"
+
+    def _final(self, folder: Path) -> dict[str, Any] | None:
+        status = json.loads(path.read_bytes()) if (path := folder / "status.json").exists() else {}
+        if status.get("status") == "failed":
+            raise RuntimeError(status["error"])
+        return status if status.get("completed_at") else None
+
+    def command_delay(self) -> float:
+        submitted, folder = time.time(), self._submit("print-time")
+        until(lambda: self._final(folder))
+        return float((folder / "worker.log").read_text()) - submitted
+
+    def python_delay(self) -> float:
+        submitted, folder = time.time(), self._submit("first-line")
+        return float(until(lambda: self._final(folder))["summary"]) - submitted
+
+    def stop_delay(self) -> float:
+        folder = self._submit("await-sigterm")
+        until(lambda: _line(folder / "worker.log", 0))
+        asked = time.time()
+        (folder / "stop-requested").touch()
+        until(lambda: self._final(folder))
+        return float(_line(folder / "worker.log", 1) or "") - asked
+
+    def burst(self, count: int, worker_type: str = "nothing") -> float:
+        """Seconds from the first submission until every job has ended."""
+        began = time.monotonic()
+        unfinished = [self._submit(worker_type) for _ in range(count)][::-1]
+
+        def is_done() -> bool:
+            while unfinished and self._final(unfinished[-1]):
+                unfinished.pop()
+            return not unfinished
+
+        until(is_done)
+        return time.monotonic() - began
+
+    def processes(self) -> list[psutil.Process]:
+        return with_descendants(self._process.pid)
+
+    def close(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+
+class TaskSpooler:
+    def __init__(self, root: Path) -> None:
+        root.mkdir()
+        self._root = root
+        self._env = os.environ | {"TS_SOCKET": str(root / "socket"), "TMPDIR": str(root)}
+        self._program = shutil.which("tsp") or ""
+        self._tsp("-S", str(AT_ONCE))
+
+    @staticmethod
+    def is_installed() -> bool:
+        return shutil.which("tsp") is not None
+
+    def _tsp(self, *arguments: str) -> str:
+        # Only the first line is waited for: a client stays behind, in the background, to run its job.
+        with subprocess.Popen([self._program, *arguments], env=self._env, stdout=subprocess.PIPE, text=True) as client:
+            return client.stdout.readline().strip() if client.stdout else ""
+
+    def command_delay(self) -> float:
+        submitted, job = time.time(), self._tsp(*PRINT_TIME)
+        output = Path(until(lambda: self._tsp("-o", job)))
+        return float(until(lambda: _line(output, 0))) - submitted
+
+    def stop_delay(self) -> float:
+        job = self._tsp(*AWAIT_SIGTERM)
+        output = Path(until(lambda: self._tsp("-o", job)))
+        until(lambda: _line(output, 0))
+        asked = time.time()
+        self._tsp("-k", job)
+        return float(until(lambda: _line(output, 1))) - asked
+
+    def burst(self, count: int) -> float:
+        self._tsp("-C")
+        began = time.monotonic()
+        for job in [self._tsp("true") for _ in range(count)][-AT_ONCE:]:
+            self._tsp("-w", job)
+        return time.monotonic() - began
+
+    def close(self) -> None:
+        self._tsp("-K")
+
+
+class RedisQueue:
+    def __init__(self, root: Path) -> None:
+        from redis import Redis
+        from rq import Queue, Worker
+
+        root.mkdir()
+        socket = root / "redis.sock"
+        server = ["redis-server", "--port", "0", "--unixsocket", str(socket), "--save", "", "--dir", str(root)]
+        self._processes = [subprocess.Popen(server, stdout=subprocess.DEVNULL)]
+        until(socket.exists, 30)
+        self._queue = Queue(connection=Redis(unix_socket_path=str(socket)))
+        worker = [sys.executable, "-c", _RQ_WORKER, str(socket)]
+        self._processes += [subprocess.Popen(worker, cwd=Path(__file__).parents[1]) for _ in range(AT_ONCE)]
+        until(lambda: Worker.count(queue=self._queue) == AT_ONCE, 60)
+
+    @staticmethod
+    def is_installed() -> bool:
+        return shutil.which("redis-server") is not None and find_spec("rq") is not None
+
+    def python_delay(self) -> float:
+        submitted, job = time.time(), self._queue.enqueue(jobs.first_line)
+        return float(until(lambda: job.return_value(refresh=True))) - submitted
+
+    def burst(self, count: int) -> float:
+        finished = self._queue.finished_job_registry
+        expected, began = finished.get_job_count(cleanup=False) + count, time.monotonic()
+        for _ in range(count):
+            self._queue.enqueue(jobs.nothing, result_ttl=-1)
+        until(lambda: finished.get_job_count(cleanup=False) >= expected)
+        return time.monotonic() - began
+
+    def processes(self) -> list[psutil.Process]:
+        return with_descendants(*(process.pid for process in self._processes))
+
+    def close(self) -> None:
+        for process in reversed(self._processes):
+            process.terminate()
+            process.wait()
