@@ -1,0 +1,173 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keysarium_worker.protocol.findings import findings_from
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.times import timestamp
+from keysarium_worker.state.breakers import Breaker, write_breakers
+from keysarium_worker.state.fold import Fold
+from keysarium_worker.state.overview import Overview
+from keysarium_worker.state.problems import OpenProblems, open_problems, remember
+from keysarium_worker.state.retention import delete_worker
+from tests.support.runs import Runs, finding
+from tests.support.site import shell_worker
+
+TYPES = shell_worker("check", "true") + shell_worker("other", "true")
+
+
+@pytest.fixture
+def runs(site):
+    site.configure(TYPES)
+    return Runs(site.root)
+
+
+def keys(runs):
+    return [problem.key for problem in open_problems(runs.project)]
+
+
+def test_problems_come_worst_first_with_their_first_time_and_newest_run(runs):
+    first = runs.add(finding("a"), finding("b", "info"))
+    last = runs.add(finding("a", fix="mend it"), finding("b", "info"), finding("c", "emergency"), finding("c", "info"))
+    c, a, b = open_problems(runs.project)
+    assert [(each.key, each.severity) for each in (c, a, b)] == [("c", "emergency"), ("a", "warning"), ("b", "info")]
+    assert (a.since, a.worker_id, a.fix, a.kind) == (first.completed_at, last.worker_id, "mend it", "finding")
+
+
+@pytest.mark.parametrize(
+    ("later", "left"),
+    [
+        ({}, []),
+        ({"document": {"checked": ["disk/"]}}, ["net/a"]),
+        ({"document": {"checked": []}}, ["disk/a", "net/a"]),
+        ({"document": {"unchecked": [{"key": "disk/", "why": "no access"}]}}, ["disk/a"]),
+        ({"document": {"findings": "broken"}}, ["disk/a", "net/a"]),
+        ({"document": None}, ["disk/a", "net/a"]),
+        ({"type": "other"}, ["disk/a", "net/a"]),
+        ({"status": "stopped"}, ["disk/a", "net/a"]),
+        ({"status": "failed"}, ["failed", "disk/a", "net/a"]),
+    ],
+)
+def test_only_a_completed_run_that_looked_clears_a_finding(runs, later, left):
+    runs.add(finding("disk/a"), finding("net/a"))
+    runs.add(**later)
+    assert keys(runs) == left
+
+
+def test_a_failure_is_open_once_no_retry_follows_and_until_a_success(runs):
+    runs.fail(retried_as="next")
+    assert keys(runs) == []
+    failed = runs.fail(finding("lint/a"))
+    assert keys(runs) == ["failed", "lint/a"]
+    failure = open_problems(runs.project)[0]
+    assert (failure.kind, failure.worker_id) == ("failure", failed.worker_id) and "exit code 1" in failure.message
+    runs.add(document=None)
+    assert keys(runs) == ["lint/a"]
+
+
+def test_a_refusal_is_a_problem_only_for_a_schedule(runs):
+    runs.fail(reason="rejected")
+    assert keys(runs) == []
+    runs.fail(reason="rejected", schedule="check")
+    assert keys(runs) == ["failed"]
+
+
+def test_one_schedule_does_not_clear_the_failure_of_another(site, runs):
+    site.configure(TYPES, *(f'[[schedules]]\ntype = "check"\nname = "{name}"\nevery = "1h"' for name in ("a", "ab")))
+    runs.fail(schedule="ab")
+    runs.fail(schedule="removed")
+    runs.add(schedule="a")
+    assert keys(runs) == ["failed/ab"]
+    runs.add(trigger="manual")
+    assert keys(runs) == []
+
+
+def test_an_open_breaker_and_an_overdue_schedule_are_problems(site, runs):
+    site.configure(TYPES, '[[schedules]]\ntype = "other"\nevery = "1m"')
+    os.utime(runs.project.config, (time.time() - 600,) * 2)
+    write_breakers(runs.project, {"check": Breaker(5, time.time() - 99, 30, "w"), "other": Breaker(2)})
+    assert [(each.type, each.kind, each.key) for each in open_problems(runs.project)] == [
+        ("check", "breaker", "breaker"),
+        ("other", "overdue", "overdue/other"),
+    ]
+
+
+def test_a_removed_type_has_no_problems_but_a_broken_config_hides_none(site, runs):
+    runs.add(finding("a"))
+    runs.add(finding("b"), type="health-check")
+    site.configure("")
+    assert keys(runs) == ["b"]
+    site.configure("[broken")
+    assert keys(runs) == ["a", "b"]
+
+
+def test_pruning_a_remembered_run_neither_clears_a_problem_nor_brings_one_back(runs):
+    pruned = [runs.add(finding("disk/a"))]
+    runs.add(finding("net/a"), document={"checked": ["net/"]})
+    pruned.append(runs.add(document={"checked": ["net/"]}))
+    before = open_problems(runs.project)
+    remember(runs.project, pruned)
+    for status in pruned:
+        delete_worker(runs.project, status.worker_id)
+    assert open_problems(runs.project) == before and keys(runs) == ["disk/a"]
+
+
+def test_a_damaged_memory_is_passed_over_and_then_kept_aside(site, runs):
+    status = runs.add(finding("a"))
+    (site.state / "problems.json").write_text('{"version": 1, "types": {"check": 3}}')
+    assert keys(runs) == ["a"]
+    remember(runs.project, [status])
+    assert list(site.state.glob("problems.json.damaged-*"))
+
+
+def test_catching_up_reads_only_the_new_runs(runs):
+    problems, overview = OpenProblems(runs.project), Overview(runs.project)
+    old = runs.add(finding("a"))
+    problems.catch_up(overview.workers())
+    Path(runs.project.worker(old.worker_id).findings).write_text('{"findings": [{"key": "x", "severity": "info"}]}')
+    runs.add(finding("b"), document={"checked": ["b"]})
+    problems.catch_up(overview.workers())
+    assert [each.key for each in problems.current()] == ["a", "b"]
+
+
+def test_a_run_from_before_the_clock_was_set_back_can_be_cleared(runs):
+    runs.add(finding("a"), completed_at=timestamp(time.time() + 3600))
+    runs.add()
+    assert keys(runs) == []
+
+
+def test_many_scopes_are_forgotten_without_reviving_what_they_cleared():
+    fold = Fold()
+    history = [_run(0, ["0/"], None, [], False)] + [_run(n + 1, [], [f"{n}/"], [], False) for n in range(200)]
+    for run in (*history, history[0]):
+        fold.take(*run)
+    assert list(fold) == [] and len(fold.to_dict()["check"]["looked"]) < 100
+
+
+def _run(number, found, checked, unchecked, has_failed):
+    state = "failed" if has_failed else "completed"
+    status = WorkerStatus(f"w{number}", "check", state, completed_at=timestamp(number + 1))
+    return status, findings_from({"findings": [*map(finding, found)], "checked": checked, "unchecked": unchecked})
+
+
+_KEYS = st.lists(st.sampled_from(["a", "ab", "b"]), max_size=2)
+
+
+@given(st.lists(st.tuples(_KEYS, st.none() | _KEYS, _KEYS, st.booleans()), max_size=6), st.randoms())
+def test_the_order_of_arrival_and_repeats_change_nothing(outcomes, random):
+    history = [_run(number, *outcome) for number, outcome in enumerate(outcomes)]
+    expected = {}
+    for status, findings in history:
+        if status.status == "completed":
+            expected = {key: run for key, run in expected.items() if key != "failed" and not findings.covers(key)}
+        else:
+            expected["failed"] = status.worker_id
+        expected |= {each.key: status.worker_id for each in findings.findings}
+    fold = Fold()
+    for run in random.sample(history * 2, 2 * len(history)):
+        fold.take(*run)
+    assert {each.key: each.worker_id for each in fold} == expected
