@@ -1,0 +1,78 @@
+"""Running the chosen checks, so that one that breaks hides no other."""
+
+import time
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
+
+from keysarium_worker.sdk import Context, Finding, cause_of, timestamp
+from keysarium_worker.workers.health_check import brain, freshness, governance, report, skills, witness, worker_system
+from keysarium_worker.workers.health_check.manifests import is_keysarium
+from keysarium_worker.workers.health_check.options import CheckName, Params, Settings
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope
+
+MOST_FINDINGS = 2000  # for each check, so that findings.json stays within what its readers accept
+
+
+class Check(NamedTuple):
+    name: CheckName
+    phase: str
+    keys: str
+    run: Callable[[Scope], Outcome]
+
+    @property
+    def error_key(self) -> str:
+        return f"check/{self.name}"
+
+
+CHECKS = (
+    Check("skill-trust-tiers", "checking skill tiers", skills.KEYS, skills.check),
+    Check("governance-integrity", "checking governance", governance.KEYS, governance.check),
+    Check("data-freshness", "checking data freshness", freshness.KEYS, freshness.check),
+    Check("witness-chain", "checking witness chain", witness.KEYS, witness.check),
+    Check("worker-system", "checking worker system", worker_system.KEYS, worker_system.check),
+    Check("brain-state", "checking brain state", brain.KEYS, brain.check),
+)
+
+
+def run_checks(ctx: Context, params: Params, settings: Settings) -> str:
+    """Returns the summary."""
+    chosen = [check for check in CHECKS if check.name in params.checks]
+    ctx.progress("initializing", 0, len(chosen))
+    root = str(ctx.project)
+    scope = Scope(root, is_keysarium(root), settings, ctx.overview, ctx.worker_id, time.time())
+    health = report.Health(scope.is_keysarium, skipped=[check.name for check in CHECKS if check not in chosen])
+    for done, check in enumerate(chosen, 1):
+        ctx.progress(check.phase)
+        outcome = health.outcomes[check.name] = _outcome_of(check, scope)
+        _hand_over(ctx, check, outcome)
+        ctx.progress(done=done)
+    for name, count in health.counts.items():
+        ctx.metric(name, count)
+    ctx.write("health-report.json", report.document(health, ctx.worker_id, timestamp()))
+    ctx.report(report.markdown(health), "health-report.md")
+    return report.summary(health)
+
+
+def _outcome_of(check: Check, scope: Scope) -> Outcome:
+    try:
+        outcome = check.run(scope)
+    except Exception as error:
+        if not isinstance(error, OSError):
+            traceback.print_exc()
+        cause = cause_of(error).replace(f"{scope.root}/", "")
+        finding = Finding(check.error_key, "critical", f"could not run: {cause}", check.name, "Mend the cause")
+        return Outcome(finding.message, {"error": cause}, [finding], {check.keys: f"{check.name} could not run"})
+    outcome.findings.sort(key=lambda finding: -finding.rank)
+    return outcome
+
+
+def _hand_over(ctx: Context, check: Check, outcome: Outcome) -> None:
+    ctx.checked(check.keys, check.error_key)
+    for each in outcome.findings[:MOST_FINDINGS]:
+        ctx.finding(each.key, each.severity, each.message, subject=each.subject, fix=each.fix)
+    if max(len(outcome.findings), len(outcome.unchecked)) > MOST_FINDINGS:
+        ctx.unchecked(check.keys, f"{check.name} met over {MOST_FINDINGS:,} problems, and not all are listed")
+    else:
+        for key, why in outcome.unchecked.items():
+            ctx.unchecked(key, why)
