@@ -1,0 +1,56 @@
+"""The `process` and `file` probes."""
+
+import asyncio
+import os
+import time
+
+from keysarium_worker.probes.attempt import CannotCheck, Down, Surroundings, Up
+from keysarium_worker.probes.expectations import check_content, parse_json, value_at
+from keysarium_worker.probes.model import Probe
+from keysarium_worker.sdk import as_number, cause_of, format_duration, parse_time, read_text
+
+_CLOCK_SKEW = 300
+_MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
+
+
+async def process(probe: Probe, around: Surroundings) -> Up:
+    table, wanted = around.ctx.processes, probe.match or ""
+    pids = [
+        each.pid
+        for each in table.processes
+        if each.pid != os.getpid() and (wanted == each.name or wanted in " ".join(each.cmdline))
+    ]
+    if pids:
+        return Up(f"running as pid {pids[0]}" + (f" and {len(pids) - 1} more" if pids[1:] else ""))
+    raise CannotCheck(table.error) if table.error else Down(f"no process matches {wanted}")
+
+
+async def file(probe: Probe, around: Surroundings) -> Up:
+    return await asyncio.to_thread(_look_at, probe, around)  # a network mount may hang
+
+
+def _look_at(probe: Probe, around: Surroundings) -> Up:
+    path = around.path(probe.path or "")
+    try:
+        changed = path.stat().st_mtime
+        text = read_text(path) if probe.expect_text or probe.expect_json or probe.time_key else ""
+    except (FileNotFoundError, NotADirectoryError):
+        raise Down(f"{probe.path} does not exist") from None
+    except OSError as error:
+        raise Down(f"{probe.path} cannot be read: {error.strerror or cause_of(error)}") from None
+    check_content(probe, text)
+    age = time.time() - (_time_in(text, probe.time_key) if probe.time_key else changed)
+    if probe.max_age and age > probe.max_age:
+        raise Down(f"{probe.path} is {format_duration(age)} old, expected at most {format_duration(probe.max_age)}")
+    if probe.max_age and age < -_CLOCK_SKEW:
+        raise Down(f"{probe.path} is dated {format_duration(-age)} in the future, so its age is unknown")
+    return Up(f"{format_duration(age)} old")
+
+
+def _time_in(text: str, key: str) -> float:
+    value = value_at(parse_json(text), key)
+    if (number := as_number(value)) is not None:
+        return number / 1000 if number > _MILLISECONDS_FROM else number
+    if (moment := parse_time(value)) is None:
+        raise Down(f"{key} is not a time in ISO 8601 or since the epoch")
+    return moment

@@ -1,0 +1,51 @@
+"""Results that are kept between runs, for probes with an `interval`."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from keysarium_worker.probes.model import Probe, ProbeResult
+from keysarium_worker.sdk import DamagedState, read_state, to_json, write_state
+
+_FILE = "probe-results.json"
+
+
+def _fingerprint(probe: Probe) -> str:
+    """An edited probe is a new one."""
+    return hashlib.sha256(to_json(vars(probe))).hexdigest()[:16]
+
+
+def _parse(document: dict[str, Any]) -> dict[str, ProbeResult]:
+    return {
+        key: ProbeResult(**saved | {"checked_at": float(saved["checked_at"])})
+        for key, saved in document["results"].items()
+    }
+
+
+def recall(probes: Sequence[Probe], state_dir: Path) -> dict[str, ProbeResult]:
+    """By name, the results that are still young enough."""
+    saved = None
+    with suppress(DamagedState):  # nothing is lost: the probes run, and the file is written anew
+        saved = read_state(state_dir / _FILE, _parse)
+    return {
+        probe.name: replace(result, reused=True)
+        for probe in probes
+        if probe.interval
+        and (result := (saved or {}).get(_fingerprint(probe)))
+        and 0 <= time.time() - result.checked_at < probe.interval
+    }
+
+
+def remember(probes: Sequence[Probe], results: dict[str, ProbeResult], state_dir: Path) -> None:
+    kept = {
+        _fingerprint(probe): results[probe.name]
+        for probe in probes
+        if probe.interval and results[probe.name].state in ("up", "down")
+    }
+    if not all(result.reused for result in kept.values()):
+        with suppress(OSError):
+            write_state(state_dir / _FILE, {"results": kept})
