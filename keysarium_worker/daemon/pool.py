@@ -34,7 +34,7 @@ class Pool:
     def hand_over(self, plan: Plan, lock: int) -> bool:
         """Send a worker and its lock to a runner. False if that runner had died. Raises OSError."""
         runner = self._idle.pop(0) if self._idle else self._new_runner()
-        if not runner.channel.send({"plan": plan}, lock):
+        if not runner.channel.send({"plan": plan, "backlog": len(self._roster.queue)}, lock):
             self._drop(runner)
             return False
         runner.worker_id = plan.worker_id

@@ -13,9 +13,10 @@ FINAL = frozenset({"completed", "failed", "stopped"})
 ACTIVE = frozenset({"starting", "running", "stop-requested", "completing"})
 STATES = FINAL | ACTIVE | {"queued", "unknown"}
 
-# Our workers never show `starting`: their process exists before they are handed to it.
+# Only a command is ever `starting`: a Python job's process exists before it is needed.
 TRANSITIONS = {
-    "queued": {"running", "stopped", "failed"},
+    "queued": {"starting", "running", "stopped", "failed"},
+    "starting": {"running", "failed"},
     "running": {"stop-requested", "completed", "failed", "stopped"},
     "stop-requested": {"stopped", "failed"},
 }

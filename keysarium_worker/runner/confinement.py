@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 
 from keysarium_worker.protocol.errors import WorkerError, cause_of
@@ -10,6 +11,14 @@ from keysarium_worker.runner import linux
 
 # /dev/shm is for `multiprocessing`, and the terminals are for `openpty`.
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts", "/dev/shm")
+
+
+@dataclass(slots=True)
+class Order:
+    """What a job's process is set up with, just before it begins."""
+
+    variables: dict[str, str]
+    writable: list[str] | None  # None for no confinement
 
 
 @cache
@@ -34,4 +43,7 @@ def create_writable(root: str, declared: Iterable[str]) -> list[str]:
 
 
 def confine(root: str, writable: Iterable[str]) -> None:
-    linux.restrict_writes([*(path for path in devices() if not f"{root}/".startswith(f"{path}/")), *writable])
+    try:
+        linux.restrict_writes([*(path for path in devices() if not f"{root}/".startswith(f"{path}/")), *writable])
+    except OSError as error:
+        raise WorkerError(f"the job could not be confined, so it was not run: {cause_of(error)}") from None

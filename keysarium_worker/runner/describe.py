@@ -18,6 +18,7 @@ from keysarium_worker.protocol.errors import ConfigError, cause_of
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.runner import job, spawn
 from keysarium_worker.runner.channel import Channel
+from keysarium_worker.runner.confinement import Order
 from keysarium_worker.runner.plan import Plan, isolation_of, plan_for
 from keysarium_worker.sdk.definition import Worker
 
@@ -110,7 +111,7 @@ def main(channel: Channel) -> None:
         return
     plan = Plan(**message["plan"])
     try:
-        job.enter(plan, plan.options["env"], None if isolation_of(plan.isolation) == "none" else [])
+        job.enter(plan, Order(plan.options["env"], None if isolation_of(plan.isolation) == "none" else []))
         found = _description(job.load(plan), plan.root, plan.type, plan.keys)
     except (Exception, SystemExit) as error:
         found = Description(error=cause_of(error))

@@ -1,7 +1,8 @@
-"""Inside the job's process: wait for an order, confine, and become the command or call the function."""
+"""Inside a Python job's process: wait for an order, confine, and call the function."""
 
 import atexit
 import os
+import select
 import signal
 import sys
 import threading
@@ -13,27 +14,30 @@ from keysarium_worker.catalog.types import load_worker
 from keysarium_worker.config.load import config_error
 from keysarium_worker.config.workers import split_keys
 from keysarium_worker.protocol.errors import ConfigError, KeysariumError, RequestError, WorkerError, cause_of
-from keysarium_worker.protocol.files import MIB, read_json
+from keysarium_worker.protocol.files import MIB, read_json, to_json
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.record import TOKEN_VARIABLE
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel
-from keysarium_worker.runner.confinement import confine
+from keysarium_worker.runner.confinement import Order, confine, devices
 from keysarium_worker.runner.plan import Plan
 from keysarium_worker.sdk.context import Context, Stopped
 from keysarium_worker.sdk.definition import Worker
 from keysarium_worker.sdk.processes import ProcessTable, snapshot
 
+_IDLE_BEFORE_REHEARSAL = 0.01
 
-def main(channel: Channel) -> None:
-    if (order := channel.wait_for_one()) is None:
+
+def main(channel: Channel, *, may_idle: bool = False) -> None:
+    _prepare_interpreter()
+    if may_idle and not select.select([channel], (), (), _IDLE_BEFORE_REHEARSAL)[0]:
+        _rehearse()
+    if (message := channel.wait_for_one()) is None:
         return
-    plan, job_pid = Plan(**order["plan"]), os.getpid()
+    plan, job_pid = Plan(**message["plan"]), os.getpid()
     try:
         table = snapshot() if plan.needs and plan.needs["processes"] else None
-        enter(plan, order["variables"], order["writable"])
-        if plan.command:
-            _become_command(plan.command)
+        enter(plan, Order(**message["order"]))
         _call_function(plan, table, channel)
         code = 0
     except SystemExit as leaving:
@@ -49,33 +53,34 @@ def main(channel: Channel) -> None:
     _leave(code)
 
 
-def enter(plan: Plan, variables: dict[str, str], writable: list[str] | None) -> None:
-    """Take on the job's folder, environment and confinement. `writable` is None for no confinement."""
+def _rehearse() -> None:
+    """The first write to each page after a fork costs a copy, and a start writes hundreds. Pay for them while idle."""
+
+    def example(ctx: Context, params: dict[str, str]) -> None:
+        pass
+
+    with suppress(Exception):
+        os.environ.update({TOKEN_VARIABLE: ""})
+        linux.rehearse_restriction(devices())
+        read_json(__file__, 1 << 16)
+    with suppress(Exception):
+        compile("import a\n@a.b\ndef c(d: int = 1) -> str:\n    return f'{d}' if d else e(d, f=[1])", "", "exec")
+        worker, project = Worker(example), Project("/")
+        worker.writable(
+            worker.check_params({}), worker.check_settings(split_keys({"a": 1}, worker.settings_keys)[0], "")
+        )
+        Context(project, project.worker(to_json({"a": ""}).hex()), "", "/", None)
+        load_worker("keysarium_worker_no_such_module:example")
+
+
+def enter(plan: Plan, order: Order) -> None:
+    """Take on the job's folder, environment and confinement."""
     os.chdir(plan.root)
     for name in plan.hidden:
         os.environ.pop(name, None)
-    os.environ.update(variables)
-    if writable is not None:
-        try:
-            confine(plan.root, writable)
-        except OSError as error:
-            raise WorkerError(f"the job could not be confined, so it was not run: {cause_of(error)}") from None
-
-
-def _become_command(command: list[str]) -> NoReturn:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvp(command[0], command)
-    except OSError as error:
-        hint = ""
-        if isinstance(error, FileNotFoundError):
-            hint = (
-                "; check its #! line" if os.path.exists(command[0]) else "; is it installed, and on the daemon's PATH?"
-            )
-            if " " in command[0] and len(command) == 1:
-                hint = "; give each argument as its own item of the list"
-        raise WorkerError(f"could not start {command[0]}: {error.strerror}{hint}") from None
+    os.environ.update(order.variables)
+    if order.writable is not None:
+        confine(plan.root, order.writable)
 
 
 def load(plan: Plan) -> Worker:
@@ -93,7 +98,7 @@ def load(plan: Plan) -> Worker:
 def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> None:
     project = Project(plan.root)
     folder = project.worker(plan.worker_id)
-    _prepare_interpreter(plan)
+    _take_name(plan)
     worker = load(plan)
     options, own = split_keys(plan.keys, worker.settings_keys)
     try:
@@ -114,7 +119,7 @@ def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> 
     worker.run(Context(project, folder, plan.type, project.type_state(plan.type), table), params, settings)
 
 
-def _prepare_interpreter(plan: Plan) -> None:
+def _prepare_interpreter() -> None:
     def stop(number: int, _frame: object) -> None:
         signal.signal(signal.SIGTERM, lambda *_: None)  # a second one must not cut the clean-up short
         raise Stopped(128 + number)
@@ -122,11 +127,14 @@ def _prepare_interpreter(plan: Plan) -> None:
     signal.signal(signal.SIGTERM, stop)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     atexit._clear()
-    sys.argv = [plan.type]
     sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     sys.stderr = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None  # it may remember the daemon's TMPDIR
+
+
+def _take_name(plan: Plan) -> None:
+    sys.argv = [plan.type]
     if linux.is_available():
         linux.set_title(f"kw-job {plan.worker_id}")
         linux.show_variable(TOKEN_VARIABLE, os.environ[TOKEN_VARIABLE])

@@ -1,27 +1,24 @@
 """Every Linux-only call. Without them, the portable path runs."""
 
 import ctypes
+import fcntl
 import os
 import signal
 import stat
 import struct
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
-_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = (
-    1,
-    15,
-    36,
-    37,
-    38,
-)
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_NO_NEW_PRIVS = 1, 15, 38
+_PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 36, 37
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _RULE_PATH_BENEATH = 1, 1
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
 _MAKE_DEVICE = 1 << 6 | 1 << 11
+_F_SETSIG = 10
 _IN_MOVED_TO, _IN_CREATE = 0x80, 0x100
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -62,8 +59,8 @@ def landlock_abi() -> int:
         return 0
 
 
-def restrict_writes(paths: Iterable[str]) -> None:
-    """From now on this process and its children can write only to these files and below these folders."""
+@contextmanager
+def _ruleset(paths: Iterable[str]) -> Iterator[int]:
     file_rights = _WRITE_FILE | (_TRUNCATE if landlock_abi() >= 3 else 0)
     handled = file_rights | _REMOVE_AND_MAKE | (_REFER if landlock_abi() >= 2 else 0)
     ruleset = _syscall(_CREATE_RULESET, struct.pack("=Q", handled), 8, 0)
@@ -75,10 +72,21 @@ def restrict_writes(paths: Iterable[str]) -> None:
                 _syscall(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
             finally:
                 os.close(target)
-        _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-        _syscall(_RESTRICT_SELF, ruleset, 0)
+        yield ruleset
     finally:
         os.close(ruleset)
+
+
+def restrict_writes(paths: Iterable[str]) -> None:
+    """From now on this thread, and all that it starts, can write only to these files and below these folders."""
+    with _ruleset(paths) as ruleset:
+        _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+        _syscall(_RESTRICT_SELF, ruleset, 0)
+
+
+def rehearse_restriction(paths: Iterable[str]) -> None:
+    with _ruleset(paths):
+        pass
 
 
 def become_subreaper() -> None:
@@ -92,20 +100,45 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
-def descendants() -> list[int]:
-    found, parents = [], [os.getpid()]
-    children_of = _listed_children if os.path.exists(f"/proc/self/task/{os.getpid()}/children") else _scanned_children
-    while parents:
-        found += (children := children_of(parents.pop()))
-        parents += children
+class Lifeline:
+    """Has the kernel kill the job's process group when this process dies, however it dies.
+
+    A command that is started by vfork has no moment in which to call `die_with`. Both ends of this pipe close at our
+    death, and the first to close makes the other send its owner a signal, which is set to SIGKILL.
+    """
+
+    def __init__(self) -> None:
+        self._ends = os.pipe()
+        for end in self._ends:
+            with suppress(OSError):  # the daemon's clean-up of a lost worker is then the only one
+                fcntl.fcntl(end, _F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def tie(self, group: int) -> None:
+        for end in self._ends:
+            with suppress(OSError):
+                fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+
+
+def descendants(excluding: set[int]) -> list[int]:
+    """All below this process, but for some of its own children."""
+    children_of = _listed_children if _lists_children() else _scanned_children
+    found = [pid for pid in children_of(os.getpid()) if pid not in excluding]
+    for pid in found:  # grows as it is walked
+        found += children_of(pid)
     return found
+
+
+@cache
+def _lists_children() -> bool:
+    return os.path.exists("/proc/thread-self/children")
 
 
 def _listed_children(pid: int) -> list[int]:
     children: list[int] = []
     with suppress(OSError):
         for task in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError), open(f"/proc/{pid}/task/{task}/children", "rb") as listing:
+            with suppress(OSError), open(f"/proc/{pid}/task/{task}/children", "rb", buffering=0) as listing:
                 children += map(int, listing.read().split())
     return children
 

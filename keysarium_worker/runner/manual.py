@@ -29,6 +29,6 @@ def start_now(catalog: Catalog, request: Request, raw: bytes) -> tuple[str, Chan
     except FileExistsError:
         raise RequestError(f"worker_id {worker_id!r} is already used, and an id never runs twice") from None
     assert lock is not None
-    runner.send({"plan": plan_for(project, catalog.config, worker_type, worker_id), "is_last": True}, lock)
+    runner.send({"plan": plan_for(project, catalog.config, worker_type, worker_id), "backlog": None}, lock)
     os.close(lock)
     return worker_id, runner

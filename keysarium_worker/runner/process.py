@@ -1,91 +1,110 @@
-"""The job's process and its descendants, as the runner sees them."""
+"""The two kinds of job process: a command, and an interpreter that calls a function."""
 
 import os
-import signal
-import time
-from contextlib import suppress
+import subprocess
+import threading
+from collections.abc import Callable
 
+from keysarium_worker.protocol.errors import WorkerError
 from keysarium_worker.runner import job, linux, spawn
 from keysarium_worker.runner.channel import Channel, Message
+from keysarium_worker.runner.confinement import Order, confine
 from keysarium_worker.state.leftovers import uptime
 
 
 class JobProcess:
-    """Started before there is work for it, so that no fork lies between a request and its start."""
+    """It leads its own session, and its stdout and stderr arrive on `output`."""
 
-    def __init__(self) -> None:
-        self.channel, theirs = Channel.pair()
-        self.output, writer = os.pipe()
+    def __init__(self, start: Callable[[int], int], channel: Channel | None = None) -> None:
+        self.channel = channel
         self.born = uptime()
         self.exit_code: int | None = None  # negative for a signal
-        self._popen = None
-        runner = os.getpid()
-
-        def become_job(channel: Channel) -> None:
-            linux.die_with(runner)
-            job.main(channel)
-
+        self.output, writer = os.pipe()
         try:
-            if linux.is_available():
-                self.pid = spawn.fork(become_job, theirs, "kw-job", writer)
-            else:
-                self._popen = spawn.interpreter("job", theirs, writer)
-                self.pid = self._popen.pid
+            self.pid = start(writer)
+        except BaseException:
+            self.close()
+            raise
         finally:
-            theirs.close()
             os.close(writer)
         os.set_blocking(self.output, False)
 
     def begin(self, order: Message) -> None:
-        self.channel.send(order)
-        self.channel.socket.setblocking(False)
-
-    def reap(self) -> bool:
-        """Collect whatever has ended. Returns whether any of the job's processes may still be alive."""
-        if self._popen is not None:
-            self.exit_code = self._popen.poll()
-            return self.exit_code is None or self._group_is_alive()
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    self.exit_code = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            return False
-        return True
-
-    def _group_is_alive(self) -> bool:
-        import psutil
-
-        try:
-            os.killpg(self.pid, 0)
-        except OSError:
-            return False
-        for pid in psutil.pids():  # a zombie that nobody collects answers that signal too
-            with suppress(OSError, psutil.Error):
-                if os.getpgid(pid) == self.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                    return True
-        return False
-
-    def signal_all(self, number: signal.Signals) -> None:
-        """Each process gets the signal once."""
-        group = self.pid if self.exit_code is None or self._popen is not None else None  # else its number may be reused
-        if group is not None:
-            try:
-                os.killpg(group, number)
-            except OSError:  # it has not made its session yet
-                group = None
-        for pid in linux.descendants() if self._popen is None else ():
-            with suppress(OSError):
-                if os.getpgid(pid) != group:
-                    os.kill(pid, number)
-
-    def kill_all(self, patience: float = 60) -> None:
-        """Patience is for a process that cannot die, such as one stuck on a dead network mount."""
-        deadline = time.monotonic() + patience
-        while self.reap() and time.monotonic() < deadline:
-            self.signal_all(signal.SIGKILL)
-            time.sleep(0.001)
+        """For an interpreter. A command has begun as soon as it exists."""
+        if self.channel:
+            self.channel.send(order)
+            self.channel.socket.setblocking(False)
 
     def close(self) -> None:
-        self.channel.close()
         os.close(self.output)
+        if self.channel:
+            self.channel.close()
+
+
+def _pid_of(process: "subprocess.Popen[bytes]") -> int:
+    process.returncode = 0  # the runner collects all its children itself, and subprocess must not race it
+    return process.pid
+
+
+def start_interpreter(*, may_idle: bool = False) -> JobProcess:
+    """It waits for an order, so it can be started before there is work for it."""
+    ours, theirs = Channel.pair()
+    runner = os.getpid()
+
+    def become_job(channel: Channel) -> None:
+        linux.die_with(runner)
+        job.main(channel, may_idle=may_idle)
+
+    try:
+        if linux.is_available():
+            return JobProcess(lambda output: spawn.fork(become_job, theirs, "kw-job", output), ours)
+        return JobProcess(lambda output: _pid_of(spawn.interpreter("job", theirs, output)), ours)
+    finally:
+        theirs.close()
+
+
+def start_command(command: list[str], root: str, hidden: list[str], order: Order) -> JobProcess:
+    """Raises WorkerError if it cannot be started."""
+    environment = dict(os.environb)
+    for name in hidden:
+        environment.pop(os.fsencode(name), None)
+    environment |= {os.fsencode(name): os.fsencode(value) for name, value in order.variables.items()}
+
+    def start(output: int) -> int:
+        if order.writable is not None:
+            confine(root, order.writable)
+        try:
+            return _pid_of(spawn.program(command, output, cwd=root, env=environment))
+        except OSError as error:
+            raise WorkerError(f"could not start {command[0]}: {error.strerror}{_hint(command, root, error)}") from None
+
+    # Landlock binds one thread and what it starts. A thread that is thrown away can therefore start the command by
+    # vfork, which costs far less than a fork of this interpreter.
+    return JobProcess(lambda output: _in_a_thread(start, output))
+
+
+def _in_a_thread(start: Callable[[int], int], output: int) -> int:
+    results: list[int | Exception] = []
+
+    def attempt() -> None:
+        try:
+            results.append(start(output))
+        except Exception as error:
+            results.append(error)
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    thread.join()
+    if isinstance(results[0], Exception):
+        raise results[0]
+    return results[0]
+
+
+def _hint(command: list[str], root: str, error: OSError) -> str:
+    if not isinstance(error, FileNotFoundError):
+        return ""
+    if os.path.exists(os.path.join(root, command[0])):
+        return "; check its #! line" if "/" in command[0] else f"; for the project's own, write ./{command[0]}"
+    if " " in command[0] and len(command) == 1:
+        return "; give each argument as its own item of the list"
+    return "; is it installed, and on the daemon's PATH?"

@@ -9,15 +9,16 @@ from functools import lru_cache
 from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.faults import fault_point
 from keysarium_worker.protocol.paths import Project
-from keysarium_worker.protocol.status import WorkerStatus, read_status
+from keysarium_worker.protocol.status import read_status
 from keysarium_worker.runner import linux
-from keysarium_worker.runner.channel import Channel
+from keysarium_worker.runner.channel import Channel, Message
+from keysarium_worker.runner.children import Children
 from keysarium_worker.runner.confinement import devices
 from keysarium_worker.runner.plan import Plan
-from keysarium_worker.runner.process import JobProcess
 from keysarium_worker.runner.supervision import Senses, Supervision
 from keysarium_worker.runner.wakeup import Wakeup
 
+_SURPLUS_LINGERS = 1
 _project_at = lru_cache(maxsize=1)(Project)
 
 
@@ -31,41 +32,47 @@ def main(channel: Channel) -> None:
         with suppress(OSError):  # past the user's inotify limit, stops are polled for
             watch = linux.FolderWatch()
     senses = Senses(Wakeup(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP), watch)
-    while _run_next(channel, senses):
-        pass
-
-
-def _run_next(channel: Channel, senses: Senses) -> bool:
-    job = JobProcess()
+    children = Children()
     try:
-        while channel.fileno() not in select.select([channel.fileno(), senses.wakeup.descriptor], (), ())[0]:
-            senses.wakeup.drain()
-            if senses.wakeup.received or not job.reap():
-                return not senses.wakeup.received
-        if (message := channel.wait_for_one()) is None or not channel.descriptors:
-            return False
-        if not job.reap():
-            job.close()
-            job = JobProcess()
-        # The lock came with the message, so the worker was never free between the daemon and us.
-        plan, lock = Plan(**message["plan"]), channel.descriptors.pop()
-        fault_point("start.received")
-        project, error = _project_at(plan.root), None
+        while (message := _await_work(channel, senses.wakeup, children)) and channel.descriptors:
+            error = _run(message, channel, senses, children)
+            if not channel.send({"done": True, "error": error}) or message["backlog"] is None:
+                break
+    finally:
+        children.release()
+        children.dismiss_spares()
+
+
+def _await_work(channel: Channel, wakeup: Wakeup, children: Children) -> Message | None:
+    patience: float | None = 0
+    while not wakeup.received:
+        ready = select.select([channel.fileno(), wakeup.descriptor], (), (), patience)[0]
+        if channel.fileno() in ready:
+            return channel.wait_for_one()
+        wakeup.drain()
+        children.collect()
+        if patience and not ready:
+            children.dismiss_spares(keep=1)
+        elif patience == 0:
+            children.refill()
+        patience = _SURPLUS_LINGERS if children.has_surplus else None
+    return None
+
+
+def _run(message: Message, channel: Channel, senses: Senses, children: Children) -> str | None:
+    """Returns why the worker could not be started, if so. It is then still queued."""
+    # The lock came with the message, so the worker was never free between the daemon and us.
+    plan, lock = Plan(**message["plan"]), channel.descriptors.pop()
+    fault_point("start.received")
+    try:
+        project = _project_at(plan.root)
         status = read_status(project.worker(plan.worker_id))
         if status is not None and status.status == "queued":
-            supervision = Supervision(project, plan, status, lock, job, senses)
-            try:
-                supervision.run(lambda status: _announce(channel, status))
-            except OSError as cause:
-                error = cause_of(cause)
-            job = supervision.job
-        os.close(lock)
-        is_heard = channel.send({"done": True, "error": error})
-        return is_heard and not message.get("is_last") and not senses.wakeup.received
+            supervision = Supervision(project, plan, status, lock, children, senses)
+            supervision.run(lambda status: channel.send({"status": status.to_dict()}), message["backlog"])
+    except OSError as error:
+        return cause_of(error)
     finally:
-        job.kill_all()
-        job.close()
-
-
-def _announce(channel: Channel, status: WorkerStatus) -> None:
-    channel.send({"status": status.to_dict()})
+        children.release()
+        os.close(lock)
+    return None

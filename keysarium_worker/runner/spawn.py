@@ -56,17 +56,15 @@ def _keep_only(channel: int, output: int | None) -> None:
     os.closerange(_CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
 
 
-def interpreter(role: str, channel: Channel, output: int | None = None, **options: Any) -> "subprocess.Popen[bytes]":
+def interpreter(role: str, channel: Channel, output: int | None = None) -> "subprocess.Popen[bytes]":
     """Run one of the roles in `__main__` in a fresh interpreter with its own session."""
     # `-P` keeps the current folder, which may be anyone's project, off the module path.
     command = [sys.executable, "-P", "-m", "keysarium_worker.runner", role, str(channel.fileno())]
+    return program(command, output, pass_fds=[channel.fileno()])
+
+
+def program(command: list[str], output: int | None, **options: Any) -> "subprocess.Popen[bytes]":
     stream = subprocess.DEVNULL if output is None else output
     return subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=stream,
-        stderr=stream,
-        pass_fds=[channel.fileno()],
-        start_new_session=True,
-        **options,
+        command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, start_new_session=True, **options
     )

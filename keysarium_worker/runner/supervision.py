@@ -18,15 +18,17 @@ from keysarium_worker.protocol.record import read_record
 from keysarium_worker.protocol.status import WorkerStatus, advance, write_status
 from keysarium_worker.protocol.times import timestamp
 from keysarium_worker.runner import linux
+from keysarium_worker.runner.children import Children
 from keysarium_worker.runner.outcome import JobReports, Outcome, outcome_of
 from keysarium_worker.runner.plan import UNCONFINED, Plan, isolation_of
-from keysarium_worker.runner.process import JobProcess
+from keysarium_worker.runner.process import JobProcess, start_command
 from keysarium_worker.runner.progress import ProgressReader
 from keysarium_worker.runner.wakeup import Wakeup
 from keysarium_worker.runner.workspace import create_workspace, order_for, sync_output, with_needs
 from keysarium_worker.state.leftovers import TOUCH_INTERVAL, machine, uptime
 from keysarium_worker.state.lifecycle import conclude, read_request, write_final
 
+Announce = Callable[[WorkerStatus], object]
 _TICK = 0.1
 _TICK_WITHOUT_EVENTS = 0.02
 
@@ -41,9 +43,9 @@ class Senses:
 
 class Supervision:
     def __init__(
-        self, project: Project, plan: Plan, status: WorkerStatus, lock: int, job: JobProcess, senses: Senses
+        self, project: Project, plan: Plan, status: WorkerStatus, lock: int, children: Children, senses: Senses
     ) -> None:
-        self.job = job
+        self._children = children
         self._project = project
         self._folder = project.worker(plan.worker_id)
         self._plan = plan
@@ -59,8 +61,11 @@ class Supervision:
         self._kill_at = math.inf
         self._status_is_behind = False
 
-    def run(self, announce: Callable[[WorkerStatus], None]) -> None:
-        """Raises OSError, with the worker still queued, if its start cannot be written down."""
+    def run(self, announce: Announce, backlog: int | None) -> None:
+        """Raises OSError, with the worker still queued, if its start cannot be written down.
+
+        `backlog` is how many other workers wait; None if this runner will get no other.
+        """
         try:
             try:
                 outcome = Outcome("stopped") if self._folder.stop_requested() else self._run_job(announce)
@@ -70,8 +75,9 @@ class Supervision:
                 if isinstance(error, OSError) and self._status.started_at is None:
                     raise
                 outcome = Outcome("failed", "error", f"the runner failed: {cause_of(error)}")
-            if self._status.started_at:
-                self.job.kill_all()
+            self._children.release()
+            if backlog is not None and not self._plan.command:
+                self._children.refill(backlog)  # now, so that the finish pays for the fork's page copies, and no start
             self._finish(outcome)
         finally:
             if self._log:
@@ -81,67 +87,85 @@ class Supervision:
     def _timeout(self) -> float:
         return float(self._requested_timeout or self._plan.options["timeout"])
 
-    def _run_job(self, announce: Callable[[WorkerStatus], None]) -> Outcome:
-        self._start()
+    def _run_job(self, announce: Announce) -> Outcome:
+        job = self._start()
         announce(self._status)
-        reports = self._watch(announce)
+        reports = self._watch(job, announce)
         if reports.needs is not None and self._plan.needs is None and self._ending is None:
-            self._restart(with_needs(self._plan, reports.needs))
-            reports = self._watch(announce)
+            job = self._restart(with_needs(self._plan, reports.needs))
+            reports = self._watch(job, announce)
         fault_point("finish.exited")
-        return outcome_of(self.job.exit_code, reports, self._ending, self._timeout, self._recent_log())
+        return outcome_of(job.exit_code, reports, self._ending, self._timeout, self._recent_log())
 
-    def _start(self) -> None:
-        status, isolation = self._status, isolation_of(self._plan.isolation)
-        if self._plan.isolation == "require" and isolation == "none":
+    def _start(self) -> JobProcess:
+        plan, status = self._plan, self._status
+        status.host, status.isolation = os.uname().nodename, isolation_of(plan.isolation)
+        if plan.isolation == "require" and status.isolation == "none":
             raise WorkerError(UNCONFINED)
         request = read_request(self._folder)
         self._requested_timeout = request.timeout
         create_workspace(self._project, self._folder, request)
-        self._log = LogWriter(self._folder.log, self._plan.options["max_log_bytes"])
-        order = order_for(self._project, self._plan, self._record.token)
-        self._save_record()
+        self._log = LogWriter(self._folder.log, plan.options["max_log_bytes"])
+        order = order_for(self._project, plan, self._record.token)
+        if plan.command:
+            self._write_start("starting", None)
+            job = self._children.adopt(start_command(plan.command, plan.root, plan.hidden, order))
+            fault_point("start.begun")
+            advance(status, "running")
+            self._note_process(job)
+        else:
+            self._write_start("running", job := self._children.adopt_interpreter())
+            job.begin({"plan": plan, "order": order})
+            fault_point("start.begun")
+        return job
+
+    def _write_start(self, state: str, job: JobProcess | None) -> None:
+        """Always before the job begins, so that no crash can have it begin twice."""
+        self._save_record(job)
         fault_point("start.prepared")
-        advance(status, "running")
-        status.started_at, status.pid = timestamp(), self.job.pid
-        status.host, status.isolation = os.uname().nodename, isolation
+        status = self._status
+        advance(status, state)
+        status.started_at, status.pid = timestamp(), job.pid if job else None
         status.progress |= {"phase": "running", "updated_at": status.started_at}
         try:
-            write_status(self._folder, status, sync=self._plan.sync)  # before the job begins: it starts at most once
+            write_status(self._folder, status, sync=self._plan.sync)
         except OSError:
             status.started_at = None
             raise
         fault_point("start.announced")
-        self.job.begin(order)
-        fault_point("start.begun")
 
-    def _restart(self, plan: Plan) -> None:
-        previous, self.job, self._plan = self.job, JobProcess(), plan
-        previous.close()
+    def _restart(self, plan: Plan) -> JobProcess:
+        self._children.release()
+        self._plan, job = plan, self._children.adopt_interpreter()
         if self._log:
             self._log.limit = plan.options["max_log_bytes"]
-        self._status.pid, self._status_is_behind = self.job.pid, True
-        self._save_record()
-        self.job.begin(order_for(self._project, plan, self._record.token))
+        self._note_process(job)
+        job.begin({"plan": plan, "order": order_for(self._project, plan, self._record.token)})
+        return job
 
-    def _save_record(self) -> None:
+    def _note_process(self, job: JobProcess) -> None:
+        with suppress(OSError):
+            self._save_record(job)
+        self._status.pid = job.pid
+        self._write_status()
+
+    def _save_record(self, job: JobProcess | None) -> None:
         record = self._record
-        record.session, record.born, record.seen = self.job.pid, self.job.born, uptime()
-        record.machine, record.inode, record.retries = (
-            machine(),
-            os.fstat(self._lock).st_ino,
-            self._plan.options["retries"],
-        )
+        if job:
+            record.session, record.born = job.pid, job.born
+        record.machine, record.seen, record.inode = machine(), uptime(), os.fstat(self._lock).st_ino
+        record.retries = self._plan.options["retries"]
         record.save(self._lock)
 
-    def _watch(self, announce: Callable[[WorkerStatus], None]) -> JobReports:
+    def _watch(self, job: JobProcess, announce: Announce) -> JobReports:
         """Wait until the job and all that it started are gone."""
-        job, reports, watch = self.job, JobReports(), self._senses.watch
+        children, reports, watch = self._children, JobReports(), self._senses.watch
         readers: dict[int, Callable[[], object]] = {
-            job.output: self._copy_output,
-            job.channel.fileno(): lambda: reports.take(job.channel.receive()),
+            job.output: lambda: self._copy_output(job),
             self._senses.wakeup.descriptor: self._senses.wakeup.drain,
         }
+        if channel := job.channel:
+            readers[channel.fileno()] = lambda: reports.take(channel.receive())
         tick = _TICK_WITHOUT_EVENTS
         if watch:
             with suppress(OSError):
@@ -149,7 +173,9 @@ class Supervision:
                 readers[watch.descriptor], tick = watch.drain, _TICK
         next_tick = time.monotonic() + tick
         # After a stop, the job's children get what is left of the grace, even if the job itself has gone.
-        while job.reap() and (job.exit_code is None or self._ending) and (now := time.monotonic()) < self._kill_at:
+        while children.job_lives() and (job.exit_code is None or self._ending):
+            if (now := time.monotonic()) >= self._kill_at:
+                break
             self._end_if_due(now, announce)
             if now >= next_tick:
                 next_tick = now + tick
@@ -160,24 +186,25 @@ class Supervision:
                     del readers[descriptor]
         if watch:
             watch.stop()
-        job.kill_all()
+        children.kill_all()
         for _ in range(64):  # bounded: on the portable path a writer may have survived
-            if not self._copy_output():
+            if not self._copy_output(job):
                 break
-        reports.take(job.channel.receive())
+        if channel:
+            reports.take(channel.receive())
         return reports
 
-    def _copy_output(self) -> bool | None:
+    def _copy_output(self, job: JobProcess) -> bool | None:
         """False once the pipe is closed, and None while it is empty."""
         try:
-            data = os.read(self.job.output, 1 << 16)
+            data = os.read(job.output, 1 << 16)
         except BlockingIOError:
             return None
         if data and self._log:
             self._log.write(data)
         return bool(data)
 
-    def _end_if_due(self, now: float, announce: Callable[[WorkerStatus], None]) -> None:
+    def _end_if_due(self, now: float, announce: Announce) -> None:
         if self._ending:
             return
         if self._folder.stop_requested() or self._senses.wakeup.received:
@@ -189,7 +216,7 @@ class Supervision:
             self._tell_job_to_end("timeout", now)
 
     def _tell_job_to_end(self, why: str, now: float) -> None:
-        self.job.signal_all(signal.SIGTERM)
+        self._children.signal_all(signal.SIGTERM)
         self._ending, self._kill_at = why, now + self._plan.options["stop_grace"]
 
     def _keep_house(self, now: float) -> None:
@@ -202,7 +229,7 @@ class Supervision:
             self._touched = now
             with suppress(OSError):
                 os.utime(self._folder.status)  # Keysarium judges every worker by this file's age
-                self._save_record()
+                self._save_record(None)
 
     def _folder_exists(self) -> bool:
         return locks.still_names(self._folder.record, self._lock)

@@ -12,8 +12,7 @@ from keysarium_worker.protocol.files import open_regular, remove_tree, sync_fold
 from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.record import TOKEN_VARIABLE
 from keysarium_worker.protocol.request import Request
-from keysarium_worker.runner.channel import Message
-from keysarium_worker.runner.confinement import create_writable
+from keysarium_worker.runner.confinement import Order, create_writable
 from keysarium_worker.runner.plan import Plan, isolation_of
 
 
@@ -32,7 +31,7 @@ def create_workspace(project: Project, folder: WorkerFolder, request: Request) -
         os.makedirs(state, 0o700, exist_ok=True)
 
 
-def order_for(project: Project, plan: Plan, token: str) -> Message:
+def order_for(project: Project, plan: Plan, token: str) -> Order:
     folder, state = project.worker(plan.worker_id), project.type_state(plan.type)
     declared = [*plan.options["writable"], *(plan.needs["writable"] if plan.needs else ())]
     writable = [folder.output, folder.job, state, *create_writable(plan.root, declared)]
@@ -48,11 +47,7 @@ def order_for(project: Project, plan: Plan, token: str) -> Message:
         "STATE_DIR": state,
         TOKEN_VARIABLE: token,
     }
-    return {
-        "plan": plan,
-        "variables": variables,
-        "writable": None if isolation_of(plan.isolation) == "none" else writable,
-    }
+    return Order(variables, None if isolation_of(plan.isolation) == "none" else writable)
 
 
 def with_needs(plan: Plan, needs: dict[str, Any]) -> Plan:

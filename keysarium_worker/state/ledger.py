@@ -124,9 +124,9 @@ class Ledger:
             self.events.add(
                 "queued", *who, status.requested_at, trigger=status.trigger, request_file=status.request_file
             )
-        if before in (None, "queued") and status.started_at:
+        if before in (None, "queued", "starting") and status.pid:
             self.events.add("running", *who, status.started_at)
-        if status.status not in ("queued", "running"):
+        if status.status not in ("queued", "starting", "running"):
             outcome = {key: getattr(status, key) for key in ("reason", "exit_code", "verdict", "error", "retried_as")}
             self.events.add(status.status, *who, status.completed_at, **outcome)
         if status.is_final:

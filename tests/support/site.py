@@ -131,7 +131,7 @@ class Site:
 
     def wait_started(self, worker_id):
         eventually(lambda: self.starts(worker_id), what=f"{worker_id} to begin")
-        return self.status(worker_id)
+        return eventually(lambda: (status := self.status(worker_id))["pid"] and status)
 
     def output(self, worker_id, name):
         return self.workers / worker_id / "output" / name

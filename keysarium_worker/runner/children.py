@@ -1,0 +1,107 @@
+"""A runner's children: the job with all that it started, and interpreters forked ahead of need."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from keysarium_worker.runner import linux
+from keysarium_worker.runner.process import JobProcess, start_interpreter
+
+# After each fork the runner pays again for every page that it writes. In a burst, several forks share that cost.
+_BATCH = 8
+
+
+class Children:
+    def __init__(self) -> None:
+        self.job: JobProcess | None = None
+        self._spares: list[JobProcess] = []
+        self._lifeline = linux.Lifeline() if linux.is_available() else None
+
+    def adopt(self, job: JobProcess) -> JobProcess:
+        self.job = job
+        if self._lifeline:
+            self._lifeline.tie(job.pid)
+        return job
+
+    def adopt_interpreter(self) -> JobProcess:
+        self.collect()
+        return self.adopt(self._spares.pop(0) if self._spares else start_interpreter())
+
+    def release(self) -> None:
+        """End whatever is left of the job."""
+        if self.job:
+            self.kill_all()
+            self.job.close()
+            self.job = None
+
+    def refill(self, backlog: int = 0) -> None:
+        """`backlog` is how many workers wait for a place."""
+        if linux.is_available() and not self._spares:
+            with suppress(OSError):
+                for _ in range(min(_BATCH, 1 + backlog // 4)):
+                    self._spares.append(start_interpreter(may_idle=not backlog))
+
+    @property
+    def has_surplus(self) -> bool:
+        return len(self._spares) > 1
+
+    def dismiss_spares(self, keep: int = 0) -> None:
+        while len(self._spares) > keep:
+            spare = self._spares.pop()
+            os.kill(spare.pid, signal.SIGKILL)
+            os.waitpid(spare.pid, 0)
+            spare.close()
+
+    def collect(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if self.job and ended[0] == self.job.pid and self.job.exit_code is None:
+                    self.job.exit_code = os.waitstatus_to_exitcode(ended[1])
+                for spare in [each for each in self._spares if each.pid == ended[0]]:
+                    self._spares.remove(spare)
+                    spare.close()
+
+    def job_lives(self) -> bool:
+        """Whether the job, or anything that it started, may still be alive."""
+        self.collect()
+        if self.job is None or self.job.exit_code is None:
+            return self.job is not None
+        return bool(self._descendants()) if linux.is_available() else _group_lives(self.job.pid)
+
+    def signal_all(self, number: signal.Signals) -> None:
+        """Each of the job's processes gets the signal once."""
+        group = None
+        # Once the job has been collected its number may be reused. The portable path has nothing else to go by.
+        if self.job and (self.job.exit_code is None or not linux.is_available()):
+            with suppress(OSError):
+                os.killpg(self.job.pid, number)
+                group = self.job.pid
+        for pid in self._descendants() if linux.is_available() else ():
+            with suppress(OSError):
+                if os.getpgid(pid) != group:
+                    os.kill(pid, number)
+
+    def kill_all(self, patience: float = 60) -> None:
+        """Patience is for a process that cannot die, such as one stuck on a dead network mount."""
+        deadline = time.monotonic() + patience
+        while self.job_lives() and time.monotonic() < deadline:
+            self.signal_all(signal.SIGKILL)
+            time.sleep(0.001)
+
+    def _descendants(self) -> list[int]:
+        return linux.descendants(excluding={spare.pid for spare in self._spares})
+
+
+def _group_lives(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    import psutil
+
+    for pid in psutil.pids():  # a zombie that nobody collects answers that signal too
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
