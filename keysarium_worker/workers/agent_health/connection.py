@@ -78,7 +78,8 @@ class Connection:
             return Failure(f"the server did not answer within {format_duration(self._call_timeout)} (call_timeout)")
         if isinstance(error, ValidationError) or (isinstance(error, MCPError) and "input_value" in str(error)):
             return Failure("the server's answer is not an MCP message")  # these errors quote that answer
-        return Failure(self._route.explain(error) or self._safe(cause_of(error)))
+        cause = str(error) if isinstance(error, MCPError) else cause_of(error)
+        return Failure(self._route.explain(error) or self._safe(cause))
 
     def _safe(self, text: str) -> str:
         return redact(text, self._route.secrets)
