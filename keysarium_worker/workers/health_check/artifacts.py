@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 
 from keysarium_worker.sdk import read_bytes
-from keysarium_worker.workers.health_check.disk import LARGEST_FILE, why
+from keysarium_worker.workers.health_check.disk import LARGEST_FILE, entries, why
 
 _CANNOT_TELL = (errno.EACCES, errno.EPERM, errno.EFBIG, errno.EIO)
 
@@ -47,10 +47,15 @@ def artifact_of(content: bytes) -> Artifact:
     return Artifact(_forms(content), tuple(with_lf))
 
 
-def read_artifact(root: str, research: str, name: str) -> Artifact:
-    """`research` is a real path. It may lie outside `root` when the project links to it."""
+def project_parts(root: str) -> list[str]:
+    """The real paths that make up a project: its root, and what the root links to."""
+    return [root, *(os.path.realpath(each.path) for each in entries(root, hidden=True) if each.is_symlink())]
+
+
+def read_artifact(parts: list[str], research: str, name: str) -> Artifact:
+    """`research` is a real path, which counts as a part of the project too."""
     path = os.path.realpath(os.path.join(research, name.replace("\\", "/")))
-    if not path.startswith((os.path.join(root, ""), os.path.join(research, ""))):
+    if not f"{path}/".startswith(tuple(os.path.join(part, "") for part in (research, *parts))):
         return Artifact(fault="its artifact is outside the project")
     try:
         return artifact_of(read_bytes(path, LARGEST_FILE))

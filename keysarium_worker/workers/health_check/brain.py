@@ -5,7 +5,7 @@ from typing import Any
 
 from keysarium_worker.sdk import Finding, as_number, parse_time, timestamp
 from keysarium_worker.workers.health_check.disk import entries, fields_of, files_below, is_json_name, read_document, why
-from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted, some_of
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
 
 KEYS = "brain/"
 FORMAT = "keysarium-brain"
@@ -75,7 +75,7 @@ def judge(exports: list[Export], records: int, unreadable: dict[str, str], is_ke
         "invalid_exports": [each.path for each in invalid],
     }
     if invalid:
-        message = f"{counted(len(invalid), 'invalid brain export')}: {some_of([each.path for each in invalid])}"
+        message = counted(len(invalid), "invalid brain export")
     elif exports:
         message = counted(len(exports), "brain export") + (f", the last on {last}" if last else "")
     else:

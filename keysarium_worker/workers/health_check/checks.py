@@ -61,7 +61,9 @@ def _outcome_of(check: Check, scope: Scope) -> Outcome:
         if not isinstance(error, OSError):
             traceback.print_exc()
         cause = cause_of(error).replace(f"{scope.root}/", "")
-        finding = Finding(check.error_key, "critical", f"could not run: {cause}", check.name, "Mend the cause")
+        finding = Finding(
+            check.error_key, "critical", f"could not run: {cause}", check.name, "Mend what the error names"
+        )
         return Outcome(finding.message, {"error": cause}, [finding], {check.keys: f"{check.name} could not run"})
     outcome.findings.sort(key=lambda finding: -finding.rank)
     return outcome

@@ -18,6 +18,8 @@ def entries(folder: str, *, hidden: bool = False) -> list[os.DirEntry[str]]:
         with os.scandir(folder) as found:
             return sorted((each for each in found if hidden or each.name[0] != "."), key=lambda each: each.name)
     except ABSENT:
+        if os.path.lexists(folder.rstrip("/")):  # a file in its place, or a link that leads nowhere
+            raise
         return []
 
 

@@ -8,7 +8,7 @@ from keysarium_worker.sdk import Finding, read_text
 from keysarium_worker.workers.health_check.disk import ABSENT, files_below, why
 from keysarium_worker.workers.health_check.manifests import MANIFEST, SHARDS, read_manifests
 from keysarium_worker.workers.health_check.mentions import Mentions, comparable
-from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted, some_of
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
 
 KEYS = "governance/"
 KINDS = ("shard", "rule", "command")
@@ -110,7 +110,7 @@ def judge(found: Governance) -> Outcome:
     parts = [f"{name} cannot be used" for name in found.unusable]
     for paths, state in ((list(found.faults), "missing or empty"), (orphans, "orphaned")):
         if paths:
-            parts.append(f"{counted(len(paths), 'file')} {state}: {some_of(list(map(posixpath.basename, paths)))}")
+            parts.append(f"{counted(len(paths), 'file')} {state}")
     outcome = Outcome("; ".join(parts) or ", ".join(map(counted, counts, KINDS)), details)
     for name, cause in found.unusable.items():
         severity = "critical" if found.is_keysarium else "warning"

@@ -1,5 +1,6 @@
 """The result as health-report.json, as a report for people, and as one line."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +8,8 @@ from typing import Any
 
 from keysarium_worker.sdk import Finding, one_line
 from keysarium_worker.sdk.markdown import code, table, text
-from keysarium_worker.workers.health_check.outcome import Outcome, counted
+from keysarium_worker.workers.health_check.outcome import Outcome, counted, some_of
+from keysarium_worker.workers.health_check.witness import CHAIN_FILE
 
 DEGRADED_FROM = 3  # checks that warn
 MOST_RECOMMENDED = 10  # for each check
@@ -50,6 +52,10 @@ def _problems(outcome: Outcome) -> list[Finding]:
     return [finding for finding in outcome.findings if finding.rank]
 
 
+def _short(finding: Finding) -> str:
+    return posixpath.basename((finding.subject or "").removesuffix(f"/{CHAIN_FILE}"))
+
+
 def document(health: Health, worker_id: str, generated_at: str) -> dict[str, Any]:
     return {
         "generated_at": generated_at,
@@ -81,9 +87,12 @@ def summary(health: Health) -> str:
         return f"{health.headline}: no problems found" + ("" if health.is_keysarium else " (not a Keysarium project)")
     (_, worst), *others = troubled
     problems = _problems(worst)
-    first = worst.message if problems else next(iter(worst.unchecked.values()))
-    if len(problems) == 1:
+    if not problems:
+        first = next(iter(worst.unchecked.values()))
+    elif len(problems) == 1:
         first = f"{problems[0].subject} {problems[0].message}"
+    else:
+        first = f"{worst.message}: {some_of(list(dict.fromkeys(_short(each) for each in problems)))}"
     more = f" (more in {counted(len(others), 'other check')})" if others else ""
     return f"{health.headline}: {one_line(first, 200)}{more}"
 

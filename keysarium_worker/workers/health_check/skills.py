@@ -8,14 +8,14 @@ from typing import Any
 from keysarium_worker.sdk import Finding, one_line, read_text
 from keysarium_worker.workers.health_check.disk import entries, files_below, is_folder, why
 from keysarium_worker.workers.health_check.frontmatter import split_frontmatter
-from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted, some_of
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
 
 KEYS = "skill-tier/"
 FOLDER = ".claude/skills"
 PASSING_SCORE = 7.0
 LARGEST_SKILL_FILE = 4 << 20
 # What tiers 1, 2 and 3 each ask for, on top of the tier below.
-REQUIREMENTS = ("references/ or modules/", f"a BTO score of {PASSING_SCORE} or more", "an eval suite in evals/")
+REQUIREMENTS = ("references/ (or modules/)", f"a BTO score of {PASSING_SCORE} or more", "an eval suite in evals/")
 
 _NO_VALUE = ("", "~", "null", "none")
 _CLAIM = re.compile(r"(?:tier\s*)?([0-9]{1,3})(?:[.,]0+)?", re.IGNORECASE)
@@ -117,12 +117,10 @@ def _without_code(body: str) -> str:
 
 def judge(skills: list[Skill]) -> Outcome:
     parts = []
-    if names := [skill.name for skill in skills if skill.overclaims]:
-        parts.append(
-            f"{counted(len(names), 'skill claims', 'skills claim')} a higher tier than earned: {some_of(names)}"
-        )
-    if names := [skill.name for skill in skills if skill.fault]:
-        parts.append(f"{counted(len(names), 'skill')} cannot be judged: {some_of(names)}")
+    if count := sum(skill.overclaims for skill in skills):
+        parts.append(f"{counted(count, 'skill claims', 'skills claim')} a higher tier than earned")
+    if count := sum(bool(skill.fault) for skill in skills):
+        parts.append(f"{counted(count, 'skill')} cannot be judged")
     fine = f"{counted(len(skills), 'skill')}, none above its earned tier" if skills else f"no skills in {FOLDER}/"
     findings = [_finding(skill) for skill in skills if skill.fault or skill.overclaims]
     return Outcome("; ".join(parts) or fine, {"skills": [_details(skill) for skill in skills]}, findings)

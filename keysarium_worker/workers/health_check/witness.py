@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from keysarium_worker.sdk import Finding, as_number, one_line, parse_time
-from keysarium_worker.workers.health_check.artifacts import Artifact, read_artifact
+from keysarium_worker.workers.health_check.artifacts import Artifact, project_parts, read_artifact
 from keysarium_worker.workers.health_check.disk import entries, fields_of, is_json_name, read_document, why
 from keysarium_worker.workers.health_check.freshness import FOLDER, research_folders
 from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
@@ -56,15 +56,16 @@ def check(scope: Scope) -> Outcome:
 
 
 def read_chains(root: str) -> Iterator[Chain]:
+    parts = project_parts(root)
     for folder in research_folders(root):
         if os.path.lexists(f"{folder.path}/{CHAIN_FILE}") or not os.access(folder.path, os.X_OK):
-            yield _read_chain(root, f"{FOLDER}/{folder.name}/{CHAIN_FILE}", folder.name)
+            yield _read_chain(root, parts, f"{FOLDER}/{folder.name}/{CHAIN_FILE}", folder.name)
     for entry in entries(f"{root}/{CHAIN_FOLDER}", hidden=True):
         if is_json_name(entry.name) and not entry.name.startswith("._"):  # macOS leaves those on other disks
-            yield _read_chain(root, f"{CHAIN_FOLDER}/{entry.name}", None)
+            yield _read_chain(root, parts, f"{CHAIN_FOLDER}/{entry.name}", None)
 
 
-def _read_chain(root: str, path: str, slug: str | None) -> Chain:
+def _read_chain(root: str, parts: list[str], path: str, slug: str | None) -> Chain:
     try:
         document = fields_of(read_document(f"{root}/{path}"))
     except OSError as error:
@@ -78,7 +79,7 @@ def _read_chain(root: str, path: str, slug: str | None) -> Chain:
         return Chain(path, fault=f"has a research_slug that is not the name of a folder in {FOLDER}/")
     records, research = list(map(record_from, document["chain"])), os.path.realpath(f"{root}/{FOLDER}/{slug}")
     names = {record.artifact for record in records if record.artifact}
-    return Chain(path, records, {name: read_artifact(root, research, name) for name in names})
+    return Chain(path, records, {name: read_artifact(parts, research, name) for name in names})
 
 
 def record_from(written: object) -> Record:
@@ -174,9 +175,9 @@ def judge(chains: list[Verified], is_keysarium: bool) -> Outcome:
             for each in chains
         ],
     }
-    message = f"{forms.total():,} of {counted(total, 'record')} verified in {counted(len(chains), 'chain')}"
+    message = f"{forms.total():,} of {counted(total, 'record')} verified"
     if forms:
-        message += f" ({', '.join(f'{count:,} {form}' for form, count in sorted(forms.items()))})"
+        message += f" ({' and '.join(sorted(forms))} form)"
     if unusable := sum(each.is_unusable for each in chains):
         message = f"{counted(unusable, 'damaged chain file')}; {message}"
     if broken:

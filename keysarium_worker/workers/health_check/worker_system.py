@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from keysarium_worker.sdk import Finding, WorkerStatus, format_duration, parse_time
 from keysarium_worker.workers.health_check.disk import entries, why
-from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted, some_of
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
 
 KEYS = "workers/"
 FOLDER = ".keysarium/workers"
@@ -92,9 +92,9 @@ def judge(seen: list[Seen], listed: set[str] | None, fault: str | None, disk_byt
         "orphaned_workers": orphans,
     }
     parts = ["the registry cannot be read"] if fault else []
-    for names, kind in (([each.name for each in stale], "stale worker"), (orphans, "orphaned folder")):
-        if names:
-            parts.append(f"{counted(len(names), kind)}: {some_of(names)}")
+    parts += [
+        counted(len(found), kind) for found, kind in ((stale, "stale worker"), (orphans, "orphaned folder")) if found
+    ]
     fine = "no registry yet" if listed is None else f"{counted(len(listed), 'worker')} listed, none stale or orphaned"
     outcome = Outcome("; ".join(parts) or fine, details, [_stale(each, now) for each in stale])
     if fault:
