@@ -1,14 +1,19 @@
-"""The types of one project: those installed, and those that its worker.toml defines."""
+"""The types of one project: those installed, its templates, and those that its worker.toml defines."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import entry_points
+from typing import Any
 
+from keysarium_worker.catalog.prompts import check_prompt_start, prompt_type
+from keysarium_worker.catalog.templates import Signatures, Template, find_templates, read_template
 from keysarium_worker.catalog.types import WorkerType, load_worker
 from keysarium_worker.config.load import Config, config_error, secret_names
 from keysarium_worker.config.model import normal_key, validate
 from keysarium_worker.config.workers import Options, Source, WorkerTable, split_keys
 from keysarium_worker.protocol.errors import ConfigError, RequestError
+from keysarium_worker.protocol.files import signature
 from keysarium_worker.protocol.ids import is_type_name, normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.request import Request
@@ -30,13 +35,22 @@ def installed_types() -> dict[str, WorkerType]:
     return types
 
 
+def _check_params(worker_type: WorkerType, params: dict[str, Any]) -> None:
+    if worker_type.target and worker_type.kind == "built-in":
+        load_worker(worker_type.target).check_params(params)
+
+
 class Catalog:
     def __init__(self, project: Project, config: Config, ask_keys: AskKeys) -> None:
         """Raises ConfigError. `ask_keys` has a confined process say which settings a user's worker declares."""
         self.project = project
         self.config = config
         self.types = installed_types()
+        self.named_templates: Signatures = {}  # those that `prompt` keys name, as they were when read
         self._ask_keys = ask_keys
+        self._templates = {name: each for name, each in find_templates(project).items() if name not in self.types}
+        for name, template in self._templates.items():
+            self.types[name] = prompt_type(project, config.agent, name, template, {})
         try:
             for name, table in config.workers.items():
                 self.types[name] = self._configured(name, table)
@@ -52,19 +66,32 @@ class Catalog:
 
     def check_start(self, name: str) -> WorkerType:
         """Raises RequestError. Asked again just before each start, since a worker may have waited for long."""
-        return self.find(name)
+        worker_type = self.find(name)
+        if worker_type.kind == "prompt":
+            check_prompt_start(self.project, self.config.agent, worker_type)
+        return worker_type
 
     def check(self, request: Request) -> WorkerType:
         """Raises RequestError. The params of a user's Python worker are checked later, in its job."""
         worker_type = self.check_start(request.type)
-        if worker_type.target and not worker_type.is_foreign_code:
-            load_worker(worker_type.target).check_params(request.params)
+        _check_params(worker_type, request.params)
         return worker_type
 
     def _configured(self, name: str, table: WorkerTable) -> WorkerType:
+        if template := self._template_of(name, table.source):
+            return prompt_type(self.project, self.config.agent, name, template, table.keys)
         worker_type = replace(self._source_of(name, table.source), keys=table.keys)
         options = self._foreign_options(worker_type) if worker_type.is_foreign_code else self._options(worker_type)
         return replace(worker_type, options=options, secret_names=frozenset(secret_names(table.keys)))
+
+    def _template_of(self, name: str, source: Source) -> Template | None:
+        if source.prompt is None:
+            return None if source.command or source.python else self._templates.get(name)
+        if not source.prompt.strip() or "\0" in source.prompt:
+            raise ValueError(f'workers.{name}.prompt: expected the path of a template, such as "prompts/review.md"')
+        path = os.path.join(self.project.root, os.path.expanduser(source.prompt.strip()))
+        self.named_templates[path] = signature(path)
+        return read_template(path)
 
     def _source_of(self, name: str, source: Source) -> WorkerType:
         if source.command:
@@ -101,9 +128,10 @@ class Catalog:
             return validate(Options, split_keys(worker_type.keys, self._ask_keys(worker_type))[0], place)
 
     def _check_schedules(self) -> None:
+        """What holds a prompt type back is no mistake: the last good settings would stay in use, and go on spending."""
         for number, schedule in enumerate(self.config.schedules, 1):
             try:
-                self.check(Request(schedule.type, schedule.params))
+                _check_params(self.find(schedule.type), schedule.params)
             except RequestError as error:
                 joint = "." if str(error).startswith("params") else ".type: "
                 raise ValueError(f"schedules[{number}]{joint}{error}") from None

@@ -21,6 +21,7 @@ class WorkerType:
     options: Options = field(default_factory=Options)
     secret_names: frozenset[str] = frozenset()  # the variables that its own `*_env` keys name
     model: str | None = None
+    problem: str | None = None  # why a prompt type cannot run as it stands
 
     @property
     def is_foreign_code(self) -> bool:

@@ -1,13 +1,63 @@
 """The `[agent]` table."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from keysarium_worker.config.model import Model
+from keysarium_worker.config.model import Model, VariableName
+from keysarium_worker.config.workers import Options, argument_list
+
+MODEL_MARK = "{model}"
+
+
+def is_model_name(name: str) -> bool:
+    """It becomes an argument of the agent, so it must not read as a flag."""
+    return name[:1].isalnum() and name.isprintable() and " " not in name and len(name) <= 200
+
+
+def _model_name(name: str) -> str:
+    if not is_model_name(name := name.strip()):
+        raise ValueError('expected the name of a model, such as "haiku" or "provider/model"')
+    return name
+
+
+ModelName = Annotated[str, AfterValidator(_model_name)]
 
 
 class AgentSettings(Model):
     preset: Literal["claude", "opencode"] | None = None
     command: list[str] | None = None
     daily_budget_usd: float | None = Field(default=None, ge=0)
+    models: dict[str, ModelName] = Field(default_factory=dict)
+    writable: list[str] = Field(default_factory=list)
+    key_env: list[VariableName] = Field(default_factory=list)
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _argument_list(cls, value: Any) -> Any:
+        return argument_list(value)
+
+    @field_validator("writable", mode="before")
+    @classmethod
+    def _paths(cls, value: Any) -> Any:
+        return Options._paths(value)
+
+    @field_validator("key_env", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _only_one(self) -> "AgentSettings":
+        if self.preset and self.command:
+            raise ValueError("give only one of preset and command")
+        return self
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.preset or self.command)
+
+    def model_for(self, wanted: str | None) -> str | None:
+        """What the agent is asked for. None leaves the choice to it, as for a name that OpenCode cannot take."""
+        model = wanted and {name.lower(): model for name, model in self.models.items()}.get(wanted.lower(), wanted)
+        return None if self.preset == "opencode" and "/" not in (model or "") else model

@@ -1,19 +1,26 @@
-"""The daemon's view of worker.toml: reloaded when it changes, and the last good one meanwhile."""
+"""The daemon's view of worker.toml and the templates: reloaded when they change, and the last good one meanwhile."""
 
 import time
+from typing import NamedTuple
 
 from keysarium_worker.catalog.catalog import Catalog
+from keysarium_worker.catalog.templates import Signatures, template_files
 from keysarium_worker.daemon.logs import log
 from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.files import Signature, signature
 from keysarium_worker.runner.describe import load_catalog
 
-Sources = tuple[Signature | None, ...]
+
+class Sources(NamedTuple):
+    config: Signature | None
+    found_templates: Signatures
+    named_templates: Signatures
 
 
-def sources_of(config_path: str) -> Sources:
+def sources_of(catalog: Catalog) -> Sources:
     """Changes whenever the catalog may have."""
-    return (signature(config_path),)
+    named = {path: signature(path) for path in catalog.named_templates}
+    return Sources(signature(catalog.project.config), template_files(catalog.project), named)
 
 
 class LiveSettings:
@@ -30,9 +37,9 @@ class LiveSettings:
     def refresh(self) -> bool:
         """Returns whether a new catalog is in use."""
         project = self.catalog.project
-        if (seen := sources_of(project.config)) == self._seen:
+        if (seen := sources_of(self.catalog)) == self._seen:
             return False
-        if seen[0] is not None and seen[0][2] == 0 and 0 <= time.time() - seen[0][1] / 1e9 < 0.5:
+        if seen.config is not None and seen.config[2] == 0 and 0 <= time.time() - seen.config[1] / 1e9 < 0.5:
             return False  # an editor has emptied it, to write it anew
         is_first, self._seen = self._seen is None, seen
         try:
@@ -40,6 +47,7 @@ class LiveSettings:
         except Exception as error:
             log.error("worker.toml has a mistake; the last good settings stay in use", error=cause_of(error))
             return False
+        self._seen = seen._replace(named_templates=self.catalog.named_templates)
         if not is_first:
             log.info("settings reloaded")
         return True

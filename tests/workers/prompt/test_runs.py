@@ -1,0 +1,180 @@
+"""Prompt workers from the request to the final status, with a script as the agent."""
+
+import json
+
+import pytest
+
+from tests.support.fake_agent import install_agent, template
+from tests.support.waiting import eventually
+
+AGENT = '[agent]\ncommand = ["agent", "--model={model}", "$(touch hacked)"]\n'
+
+
+def run(site, *arguments, expect=0, worker_type="digest"):
+    return site.cli_json("run", worker_type, "--id", "w", *arguments, expect=expect)
+
+
+def spent(site):
+    return sum(json.loads(path.read_text())["usd"] for path in site.state.glob("agent.spending/*.json"))
+
+
+def log_of(site, worker_id="w"):
+    return (site.workers / worker_id / "worker.log").read_text(errors="replace")
+
+
+def arguments_of(site):
+    return site.output("w", "arguments.txt").read_text().splitlines()
+
+
+def test_a_dropped_request_completes_with_live_progress(either_site):
+    site = either_site
+    install_agent(
+        site,
+        """
+        [ -e "$DIR/stop-requested" ] && exit 9
+        status '{"status": "running", "progress": {"phase": "reading", "items_processed": "2"}}'
+        echo on stdout; echo on stderr >&2
+        await go
+        echo result > "$DIR/output/digest.md"
+        status '{"status": "completed", "summary": "3 notes", "cost_usd": "0.5", "progress": {"items_processed": 3}}'
+        """,
+    )
+    site.configure(AGENT)
+    site.serve()
+    site.drop("digest", "w", params={"week": 7})
+    eventually(lambda: site.status("w").get("progress", {}).get("phase") == "reading")
+    eventually(lambda: "on stdout" in log_of(site) and "on stderr" in log_of(site))
+    assert site.status("w")["progress"]["items_processed"] == 2
+    site.write("go", "")
+    status = site.wait("w")
+
+    assert (status["status"], status["summary"], status["verdict"]) == ("completed", "3 notes", None)
+    assert (status["progress"]["items_processed"], status["cost_usd"], spent(site)) == (3, 0.5, 0.5)
+    assert site.wait_listed("w", "completed")["model"] == "haiku"
+    assert site.output("w", "digest.md").read_text() == "result\n"
+    assert arguments_of(site) == ["--model=haiku", "$(touch hacked)"]
+    prompt = site.output("w", "prompt.txt").read_text()
+    assert prompt.startswith(template().replace("{WORKER_ID}", "w").replace("{OUTPUT_DIR}", f"{site.workers}/w/job"))
+    assert '"week": 7' in prompt
+
+
+def test_nothing_is_spent_without_an_agent_or_past_the_budget(site):
+    install_agent(site, """await go; echo '{"cost_usd": 1.5}'; exit 3""")
+    site.serve()
+    assert "[agent]" in site.run("digest", "early")["error"]
+    site.configure("[daemon]\nmax_concurrent = 1", AGENT + "daily_budget_usd = 1")
+    site.wait(site.drop("digest", "first"), "running")
+    site.wait(site.drop("digest", "waiting"), "queued")
+    site.write("go", "")
+
+    first, waiting = site.wait("first"), site.wait("waiting")
+    assert (first["reason"], first["exit_code"], first["cost_usd"]) == ("error", 3, 1.5)
+    assert (waiting["reason"], waiting["started_at"]) == ("rejected", None)
+    assert "$1.50 of $1.00" in waiting["error"]
+    site.kill_daemon()
+    site.configure('[daemon]\nkeep_finished = "1ms"', AGENT + "daily_budget_usd = 1")
+    site.cli("prune")
+    assert site.folders() == []
+    assert "$1.50 of $1.00" in run(site, expect=2)["error"]
+
+
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        ("""status '{"status": "failed", "error": "no notes"}'""", "no notes"),
+        ("""status '// mine\n{"status": "failed", "error": "no notes",}'""", "no notes"),
+        ('mkfifo "$DIR/status.json"; kill -9 $$', "the agent was killed: Killed"),
+    ],
+)
+def test_a_failure_has_its_cause(site, script, error):
+    install_agent(site, f'echo "the details" > "$DIR/error.log"\n{script}')
+    site.configure(AGENT)
+    status = run(site, expect=1)
+    assert (status["status"], status["reason"]) == ("failed", "error")
+    assert status["error"].startswith(error)
+    assert "the details" in (site.workers / "w/error.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("script", "grace", "cost"),
+    [
+        ("""trap 'sleep 0.2; echo "{\\"cost_usd\\": 2}"; exit 0' TERM; BEGIN; await never""", 30, 2),
+        ("""trap '' TERM; BEGIN; await "$DIR/stop-requested"; status '{"status": "stopped"}'""", 30, 1),
+        ("""trap '' TERM; BEGIN; await never""", 2, 1),
+    ],
+    ids=["on the signal", "on the file", "killed after the grace"],
+)
+def test_stop_ends_the_agent_and_its_cost_counts(site, script, grace, cost):
+    install_agent(site, script.replace("BEGIN", """echo '{"cost_usd": 1}'"""))
+    site.configure(AGENT, f"[workers.digest]\nstop_grace = {grace}")
+    command = site.spawn("run", "digest", "--id", "w", "--json")
+    eventually(lambda: spent(site))
+    (site.workers / "w/stop-requested").touch()
+    status = site.wait("w")
+    command.wait()
+    assert (status["status"], status["cost_usd"], spent(site)) == ("stopped", cost, cost)
+    eventually(lambda: not site.processes())
+
+
+def test_an_unruly_agent_neither_hangs_the_job_nor_loses_its_results(site):
+    script = """#!/bin/sh
+        head -c 300000 /dev/zero
+        sleep 600 &
+        cd "$OUTPUT_DIR/job"; echo first > output/a.md
+        rm output; mkdir output; echo second > output/a.md; echo beside > b.md
+    """
+    install_agent(site, script, opening="")
+    site.write("lib/worker-templates/weekly.md", template() + "never read\n" * 50_000)
+    site.configure(AGENT)
+    assert run(site)["status"] == "completed"
+    kept = {path.name: path.read_text() for path in (site.workers / "w/output").iterdir()}
+    assert kept == {"a.md": "first\n", "job-a.md": "second\n", "b.md": "beside\n"}
+    assert len(log_of(site)) == 300_000
+
+
+def test_a_missing_agent_is_named_by_the_run_and_by_doctor(site):
+    install_agent(site, "")
+    site.configure('[agent]\npreset = "opencode"')
+    assert run(site, expect=1)["error"] == "the agent opencode is not found; install it, or put it on the daemon's PATH"
+    assert list(site.home.iterdir()) == []
+    assert "the agent opencode is not found" in site.cli("doctor", expect=None).stdout
+
+
+def test_the_claude_preset(site, landlock):
+    install_agent(
+        site,
+        """
+        for path in "$HOME/.claude/a" "$HOME/a" a .keysarium/insights/a "$CLAUDE_CODE_TMPDIR/a" "$OUTPUT_DIR/a"; do
+            touch "$path" && echo "$path" >> "$DIR/output/written.txt"
+        done
+        env > "$DIR/output/env.txt"
+        echo '{"type": "result", "subtype": "success", "result": "Dreamt.", "total_cost_usd": 0.04}'
+        """,
+        "claude",
+    )
+    del site.env["CLAUDE_CONFIG_DIR"]
+    site.env["CLAUDECODE"] = "1"
+    site.write("lib/worker-templates/dream.md", template("dream-cycle", "sonnet"))
+    site.configure('[agent]\npreset = "claude"\ndaily_budget_usd = 2')
+    status = run(site, worker_type="dream-cycle")
+
+    assert (status["cost_usd"], status["summary"]) == (0.04, "Dreamt.")
+    written = site.output("w", "written.txt").read_text().split()
+    assert written == [f"{site.home}/.claude/a", ".keysarium/insights/a", f"{site.workers}/w/job/tmp/a"]
+    assert [path.name for path in site.home.iterdir()] == [".claude"]
+    assert "CLAUDECODE=" not in site.output("w", "env.txt").read_text()
+    assert " ".join(arguments_of(site)) == (
+        "--print --output-format stream-json --verbose --no-session-persistence --permission-mode acceptEdits "
+        f"--add-dir {site.workers}/w --allowedTools Bash(date:*) --strict-mcp-config "
+        "--max-budget-usd 2.0 --model sonnet"
+    )
+    assert log_of(site).endswith("\nDreamt.\n")
+
+
+@pytest.mark.parametrize(("version", "is_standalone"), [("1.19.5", False), ("opencode v2.2.5", True), ("?", True)])
+def test_opencode_never_hands_its_work_to_a_service(site, version, is_standalone):
+    install_agent(site, 'mkdir -p "$XDG_CONFIG_HOME/opencode" "$HOME/.local/share/opencode/log"', "opencode")
+    site.configure('[agent]\npreset = "opencode"', f'[workers.digest]\nenv = {{ VERSION = "{version}" }}')
+    assert run(site)["model"] is None
+    assert arguments_of(site) == ["run", "--format", "json", "--title", "w", *["--standalone"] * is_standalone]
+    assert not (site.home / ".config").exists()
