@@ -1,0 +1,175 @@
+"""What the tools answer. Each text and each list is bounded, since all of it lands in a model's context."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field
+
+from keysarium_worker.protocol import findings
+from keysarium_worker.protocol.files import to_json
+from keysarium_worker.protocol.status import WorkerStatus, as_whole
+from keysarium_worker.protocol.text import one_line
+from keysarium_worker.state.problems import Problem
+
+PAGE = 16_000  # characters of one text or one list
+_LARGEST_SCHEMA = 6000
+Item = TypeVar("Item", bound=BaseModel)
+
+
+def _brief(text: object, limit: int = 200) -> str | None:
+    return None if text is None else one_line(str(text), limit)
+
+
+def fitting(items: Iterable[Item], room: int = PAGE) -> list[Item]:
+    """As many as fit, and at least one."""
+    taken: list[Item] = []
+    for item in items:
+        if (room := room - len(item.model_dump_json())) < 0 and taken:
+            break
+        taken.append(item)
+    return taken
+
+
+class Page(BaseModel):
+    total: int
+    next_offset: int | None = Field(description="Pass it as `offset` for more. Null at the end.")
+
+
+def page_keys(total: int, offset: int, shown: int) -> dict[str, Any]:
+    return {"total": total, "next_offset": offset + shown if offset + shown < total else None}
+
+
+class WorkerType(BaseModel):
+    name: str
+    kind: str = Field(description="A `prompt` type runs a model, and costs money.")
+    description: str
+    params: dict[str, Any] | None = Field(description="A JSON schema. Null when it has none, or a very large one.")
+    model: str | None
+    error: str | None = Field(description="Why it cannot run.")
+
+    @classmethod
+    def of(cls, listed: dict[str, Any]) -> "WorkerType":
+        return cls(
+            name=listed["name"],
+            kind=listed["kind"],
+            description=one_line(listed["description"], 500),
+            params=listed["params"] if len(to_json(listed["params"])) <= _LARGEST_SCHEMA else None,
+            model=listed["model"],
+            error=_brief(listed["error"], 1000),
+        )
+
+
+class Types(Page):
+    types: list[WorkerType]
+    daemon_running: bool
+
+
+class Worker(BaseModel):
+    worker_id: str
+    type: str
+    status: str = Field(description="queued, running or stop-requested, then completed, failed or stopped.")
+    finished: bool
+    verdict: str | None = Field(description="What a completed check found: ok, warn, fail or unknown.")
+    summary: str | None
+    reason: str | None
+    error: str | None
+    phase: str | None
+    items_processed: int | None
+    total_items: int | None
+    started_at: str | None
+    completed_at: str | None
+    retried_as: str | None
+    model: str | None
+    cost_usd: float | None
+
+    @classmethod
+    def of(cls, status: WorkerStatus) -> "Worker":
+        short = ("verdict", "reason", "started_at", "completed_at", "retried_as", "model")
+        return cls(
+            worker_id=one_line(status.worker_id),
+            type=one_line(status.type, 100),
+            status=status.status,
+            finished=status.is_final,
+            summary=_brief(status.summary, 300),
+            error=_brief(status.error, 2000),
+            phase=_brief(status.progress.get("phase")),
+            items_processed=as_whole(status.progress.get("items_processed")),
+            total_items=as_whole(status.progress.get("total_items")),
+            cost_usd=status.cost_usd,
+            **{key: _brief(getattr(status, key)) for key in short},
+        )
+
+
+class Workers(Page):
+    workers: list[Worker] = Field(description="Newest first.")
+    daemon_running: bool
+
+
+class Finding(BaseModel):
+    key: str
+    severity: str = Field(description="info, warning, critical or emergency.")
+    message: str
+    subject: str | None
+    fix: str | None
+
+
+def finding_keys(found: findings.Finding | Problem) -> dict[str, Any]:
+    return {
+        "key": one_line(found.key),
+        "severity": found.severity,
+        "message": one_line(found.message, 1000),
+        "subject": _brief(found.subject, 300),
+        "fix": _brief(found.fix, 1000),
+    }
+
+
+class OpenFinding(Finding):
+    type: str
+    kind: str = Field(description="finding, failure, breaker or overdue.")
+    since: str | None
+    worker_id: str | None
+
+    @classmethod
+    def of(cls, problem: Problem) -> "OpenFinding":
+        return cls(
+            **finding_keys(problem),
+            type=one_line(problem.type, 100),
+            kind=problem.kind,
+            since=_brief(problem.since),
+            worker_id=_brief(problem.worker_id),
+        )
+
+
+class LastCheck(BaseModel):
+    type: str
+    worker_id: str
+    verdict: str = Field(description="`unknown` means that something could not be checked.")
+    completed_at: str | None
+
+
+class OpenFindings(Page):
+    findings: list[OpenFinding] = Field(description="Worst first.")
+    last_checks: list[LastCheck] = Field(description="Each type's newest verdict. A type not here is unchecked.")
+
+
+class Unchecked(BaseModel):
+    key: str
+    why: str
+
+
+class OutputFile(BaseModel):
+    name: str
+    bytes: int
+
+
+class Report(Page):
+    """`total` and `next_offset` count characters of `text`. The lists come with the report's first page alone."""
+
+    worker: Worker
+    source: str = Field(description="The file that `text` is from.")
+    text: str
+    findings: list[Finding] = Field(description="Worst first. All are in the file findings.json.")
+    total_findings: int
+    unchecked: list[Unchecked] = Field(description="What could not be looked at, and so did not pass.")
+    total_unchecked: int
+    files: list[OutputFile] = Field(description="The first files of output/. Pass a name as `file`.")
