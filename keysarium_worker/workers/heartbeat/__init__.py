@@ -1,0 +1,23 @@
+"""The periodic "is anything wrong?" of an agent project."""
+
+from pathlib import Path
+
+from keysarium_worker import sdk
+from keysarium_worker.probes import mistakes_of
+from keysarium_worker.workers.heartbeat.settings import Params, Settings
+
+
+def _writable(params: Params, settings: Settings) -> list[str]:
+    return [] if params.mode == "status" else [f"{settings.digest_dir}/"]
+
+
+def _explain(_project: Path, settings: Settings) -> list[str]:
+    return list(mistakes_of(settings.probes, "heartbeat").values())
+
+
+@sdk.worker(writable=_writable, needs_processes=True, explain=_explain)
+def worker(ctx: sdk.Context, params: Params, settings: Settings) -> str:
+    """Check health, stuck tasks, files and security, and write a digest when something has changed."""
+    from keysarium_worker.workers.heartbeat.beat import beat
+
+    return beat(ctx, params.mode, settings)

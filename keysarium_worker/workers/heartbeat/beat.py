@@ -1,0 +1,136 @@
+"""One beat: inspect, compare with the last one, and say what has changed."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+from keysarium_worker.sdk import Context, Finding, timestamp
+from keysarium_worker.workers.heartbeat import digest
+from keysarium_worker.workers.heartbeat.changes import Changes, compare, read_problems, write_problems
+from keysarium_worker.workers.heartbeat.inspection import Inspection
+from keysarium_worker.workers.heartbeat.observations import counted, reason
+from keysarium_worker.workers.heartbeat.services import ping
+from keysarium_worker.workers.heartbeat.settings import Mode, Settings
+from keysarium_worker.workers.heartbeat.step import Step, run_checks
+
+UNCHANGED, CHANGED = "HEARTBEAT_OK", "CHANGED"
+_PROBLEMS = "problems.json"
+
+
+@contextmanager
+def _alone(state_dir: Path) -> Iterator[None]:
+    """Two beats at once would both announce a change, and one would overwrite the other's entry."""
+    descriptor = os.open(state_dir / "beat.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def beat(ctx: Context, mode: Mode, settings: Settings) -> str:
+    """Returns the summary."""
+    with nullcontext() if mode == "status" else _alone(ctx.state_dir):
+        inspection = Inspection(ctx, mode, settings)
+        before = inspection.recall(read_problems, _PROBLEMS)
+        steps = _run_steps(ctx, inspection, mode, settings)
+        scope = tuple(f"{step.name}/" for step in steps)
+        gaps = tuple(gap.key for step in steps for gap in step.gaps)
+        changes = compare(
+            {key: problem for key, problem in (before or {}).items() if key.startswith(scope)},
+            (finding for step in steps for finding in step.findings),
+            lambda key: not key.startswith(gaps),
+            settings.escalate_after,
+            inspection.now,
+        )
+        is_first = before is None and mode != "status"
+        result = CHANGED if is_first or not changes.is_empty else UNCHANGED
+        headline = _headline(changes, len(gaps), is_first)
+        has_entry = result == CHANGED or mode == "audit"
+        entry = digest.render(changes, steps, headline, inspection.now) if has_entry else None
+        written = None if mode == "status" else _record(ctx, settings, changes, entry, inspection.now)
+    is_quiet = entry is None and not gaps and not any(finding.rank for finding in changes.findings)
+    # `run` prints every finding, and a quiet beat must print one word. heartbeat.json still has its notes.
+    for finding in [] if is_quiet else changes.findings:
+        _report(ctx, finding)
+    ctx.checked(*scope)
+    ctx.progress(done=len(steps) + (mode != "status"))
+    _write_output(ctx, {"result": result, "mode": mode, "digest": written}, steps, changes)
+    if entry:
+        ctx.report(entry)
+    if result == CHANGED:
+        return f"{CHANGED} ({headline})" + (f": {written}" if written else "")
+    return UNCHANGED if ctx.verdict == "ok" else f"{UNCHANGED} ({headline})"
+
+
+def _run_steps(ctx: Context, inspection: Inspection, mode: Mode, settings: Settings) -> list[Step]:
+    planned, mask = inspection.steps(), inspection.detector.mask
+    steps = [Step(name) for name in planned]
+    total = len(steps) + (mode != "status")  # the digest is the last step
+    for done, step in enumerate(steps):
+        ctx.progress(step.name, done, total)
+        run_checks(step, planned[step.name], mask)
+    # Last, so that a beat which hangs on the way does not say that all is alive.
+    run_checks(steps[0], {"health/ping": lambda: ping(ctx, settings.ping_url_env)}, mask)
+    ctx.progress(done=len(steps))
+    for gap in (gap for step in steps for gap in step.gaps):
+        ctx.unchecked(gap.key, gap.why)
+    return steps
+
+
+def _headline(changes: Changes, gaps: int, is_first: bool) -> str:
+    counts = {"new": len(changes.new), "changed": len(changes.shifted), "resolved": len(changes.resolved)}
+    news = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    parts = ["first beat" if is_first else news or "unchanged"]
+    if problems := sum(1 for finding in changes.findings if finding.rank):
+        parts.append(f"{counted(problems, 'finding')} {'open' if news else 'still open'}")
+    if gaps:
+        parts.append(f"{gaps:,} not checked")
+    return "; ".join(parts)
+
+
+def _record(ctx: Context, settings: Settings, changes: Changes, entry: str | None, now: float) -> str | None:
+    """Returns the digest's path. A change is remembered only once a digest tells of it, so none goes untold."""
+    path = None
+    if entry:
+        ctx.progress("digest")
+        try:
+            path = digest.add_entry(ctx.project / os.path.expanduser(settings.digest_dir), entry, now)
+        except OSError as error:
+            message = f"the digest could not be written: {reason(error)}"
+            _report(ctx, Finding("artifacts/digest", "warning", message, settings.digest_dir))
+            return None
+    write_problems(ctx.state_dir / _PROBLEMS, changes.standing)
+    return None if path is None else str(path).removeprefix(f"{ctx.project}/")
+
+
+def _report(ctx: Context, finding: Finding) -> None:
+    ctx.finding(finding.key, finding.severity, finding.message, subject=finding.subject, fix=finding.fix)
+
+
+def _write_output(ctx: Context, head: dict[str, str | None], steps: Sequence[Step], changes: Changes) -> None:
+    findings = changes.findings
+    listed: list[dict[str, object]] = [
+        {
+            "name": step.name,
+            "verdict": step.verdict(findings),
+            "looked_at": step.notes,
+            "findings": [each for each in findings if each.key.startswith(f"{step.name}/")],
+            "unchecked": step.gaps,
+        }
+        for step in steps
+    ]
+    if head["mode"] != "status":
+        is_written = head["digest"] is not None or head["result"] == UNCHANGED
+        verdict = "ok" if is_written else "warn"
+        listed.append({"name": "digest", "verdict": verdict, "looked_at": [], "findings": [], "unchecked": []})
+    body = {
+        "steps": listed,
+        "escalations": [asdict(each.finding) | {"since": timestamp(each.since)} for each in changes.escalations],
+        "new": [finding.key for finding in changes.new],
+        "resolved": [finding.key for finding in changes.resolved],
+    }
+    ctx.write("heartbeat.json", head | body)

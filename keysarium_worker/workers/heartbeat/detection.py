@@ -1,0 +1,108 @@
+"""Finding secrets in text. A value leaves this module only as its fingerprint."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kingfisher_sdk import Scanner
+
+SCAN_PATIENCE = 60
+# These fire on documentation far more often than on secrets, or on values that are public by design.
+IGNORED_KINDS = re.compile(r"curl-auth-header|.*-client-id|.*-(pub|public)-(api-)?key|posthog-project-api-key")
+# The scanner knows Anthropic's API keys, but not its OAuth tokens.
+OWN_RULES = {"anthropic-token": re.compile(rb"sk-ant-[a-z]{3,8}[0-9]{2}-[\w-]{80,}")}
+_FEWEST_DIFFERENT_CHARACTERS = 25  # fewer make a placeholder
+# Most rules want a quote or a space after the value, and miss a key in a sentence or in brackets.
+_PUNCTUATION_AS_SPACE = bytes.maketrans(b",)]}<>&|*!?", b" " * 11)
+_NOT_IN_A_TOKEN = re.compile(rb"[^\w-]")
+_CUT_SHORT = re.compile(r"(?<![\w+/=-])[\w+/=-]{8,}…")  # no rule would know half of a key
+# Loading the scanner costs more than a whole unchanged beat, so plain words are not shown to it.
+_MAY_HOLD_A_SECRET = re.compile(r"[A-Za-z0-9]{16}|[0-9A-Fa-f]{4}-[0-9A-Fa-f]{12}|[\w+=-]{40}|://\S*@", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    kind: str
+    line: int
+    fingerprint: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Match:
+    start: int
+    end: int
+    kind: str
+    value: bytes
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.value).hexdigest()[:12]
+
+
+def rules_stamp() -> str:
+    """Changes when the scanner or the rules here do, and is known without loading either."""
+    scanner = find_spec("kingfisher_sdk")
+    files = (os.stat(path) for path in (scanner and scanner.origin, __file__) if path)
+    return " ".join(f"{info.st_size}:{info.st_mtime_ns}" for info in files)
+
+
+class Detector:
+    def __init__(self, state_dir: Path, *, may_write: bool) -> None:
+        self._cache = Path(os.environ.get("KF_RULE_CACHE_DIR") or state_dir / "rules")
+        self._may_write = may_write
+
+    @cached_property
+    def _scanner(self) -> "Scanner":
+        """The scanner alone: the same package's validator would send what was found to its issuer."""
+        from kingfisher_sdk import Rules, Scanner
+
+        return Scanner(Rules(cache=self._may_write or self._cache.is_dir(), cache_dir=self._cache))
+
+    def secrets_in(self, text: str) -> list[Secret]:
+        """Each value once, at its first line. Raises TimeoutError."""
+        data = text.encode()
+        spaced = data.translate(_PUNCTUATION_AS_SPACE).replace(b". ", b"  ").replace(b".\n", b" \n")
+        found: dict[str, Secret] = {}
+        line, counted_to = 1, 0
+        for match in self._matches(data, spaced, least="medium"):
+            line, counted_to = line + data.count(b"\n", counted_to, match.start), match.start
+            found.setdefault(match.fingerprint, Secret(match.kind, line, match.fingerprint))
+        return list(found.values())
+
+    def mask(self, text: str) -> str:
+        """For what findings quote: a file's name, a task's id or a probe's answer can be a secret too."""
+        text = _CUT_SHORT.sub("…", text)
+        if not _MAY_HOLD_A_SECRET.search(text):
+            return text
+        data = text.encode(errors="backslashreplace")
+        for match in reversed(list(self._matches(data, _NOT_IN_A_TOKEN.sub(b" ", data), least="low"))):
+            data = data[: match.start] + f"(secret {match.fingerprint})".encode() + data[match.end :]
+        return data.decode(errors="replace")
+
+    def _matches(self, data: bytes, spaced: bytes, least: str) -> Iterator[_Match]:
+        """In order, and not overlapping. `spaced` is `data` with some bytes made spaces."""
+        matches = [*self._scan(data, least), *(self._scan(spaced, "high") if spaced != data else ())]
+        for kind, rule in OWN_RULES.items():
+            random = (each for each in rule.finditer(data) if len(set(each[0])) >= _FEWEST_DIFFERENT_CHARACTERS)
+            matches += [_Match(each.start(), each.end(), kind, each[0]) for each in random]
+        reached = 0
+        for match in sorted(matches, key=lambda each: (each.start, -each.end)):
+            if match.start >= reached:
+                reached = match.end
+                yield match
+
+    def _scan(self, data: bytes, least: str) -> Iterator[_Match]:
+        levels = ("low", "medium", "high")
+        for each in self._scanner.scan(data, timeout=SCAN_PATIENCE):
+            kind = re.sub(r"^\w+\.(secrets/)?|\.\d+$", "", each.rule_id)
+            is_sure = levels.index(each.confidence) >= levels.index(least)
+            # Masking also takes what is too weak to report, such as the other half of a pair of credentials.
+            if least == "low" or (is_sure and each.visible and not IGNORED_KINDS.fullmatch(kind)):
+                yield _Match(each.location["start_offset"], each.location["end_offset"], kind, each.secret.encode())

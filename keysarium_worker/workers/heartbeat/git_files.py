@@ -1,0 +1,63 @@
+"""The files that git tracks or would track."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from keysarium_worker.sdk import WorkerError, one_line
+from keysarium_worker.workers.heartbeat.tree import INSTALLED
+
+PATIENCE = 30
+# A repository's config can name programs, and none of them may run. Older gits would run `false` as one, hence
+# the empty value. With no protocol allowed, a partial clone fetches nothing.
+_GIT = ("git", "--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
+_VARIABLES = {"LC_ALL": "C", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+_LIST = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+_CLOSED_FOLDER = re.compile(r"could not open directory '(.*?)/?': (.*)")
+
+
+class NoRepository(WorkerError):
+    pass
+
+
+@dataclass(slots=True)
+class Listing:
+    paths: list[str] = field(default_factory=list)  # a submodule or an inner repository is one entry
+    closed: dict[str, str] = field(default_factory=dict)  # the folders that git could not list, with the cause
+
+
+def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    # Run from a hook, we would inherit GIT_DIR and the like, which point at another repository.
+    kept = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG|CEILING)", name)}
+    try:
+        done = subprocess.run(
+            [*_GIT, *arguments],
+            cwd=folder,
+            env=kept | _VARIABLES,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        raise WorkerError(f"git did not list the files within {PATIENCE} s") from None
+    except OSError as error:
+        raise WorkerError(f"git cannot be run: {error.strerror}") from None
+    if done.returncode:
+        said = one_line(os.fsdecode(done.stderr), 600) or f"exit code {done.returncode}"
+        is_plain_folder = "not a git repository" in said and not os.path.lexists(folder / ".git")
+        raise (NoRepository if is_plain_folder else WorkerError)(f"git cannot list the files: {said}")
+    return done
+
+
+def list_files(folder: Path, scratch: Path) -> Listing:
+    """Raises WorkerError. Outside a repository, an empty one in `scratch` lets git apply any .gitignore."""
+    try:
+        done = _git(folder, *_LIST)
+    except NoRepository:
+        _git(scratch, "init", "--quiet", "--bare", "--template=", "empty.git")
+        left_out = (f"--exclude={name}/" for name in INSTALLED)
+        done = _git(folder, f"--git-dir={scratch}/empty.git", "--work-tree=.", *_LIST, *left_out)
+    paths = dict.fromkeys(os.fsdecode(done.stdout).split("\0")[:-1])  # a file in conflict is listed three times
+    return Listing(list(paths), dict(_CLOSED_FOLDER.findall(os.fsdecode(done.stderr))))

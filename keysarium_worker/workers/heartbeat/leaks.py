@@ -1,0 +1,128 @@
+"""Secrets in the project's files, and in what its workers wrote."""
+
+import errno
+import fnmatch
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from keysarium_worker.sdk import Context, Finding, WorkerError, decode
+from keysarium_worker.workers.heartbeat.detection import Detector, Secret
+from keysarium_worker.workers.heartbeat.digest import DIGEST_SUFFIX
+from keysarium_worker.workers.heartbeat.git_files import list_files
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted, reason
+from keysarium_worker.workers.heartbeat.scan_cache import Content, Known, has_settled, stamp_of
+from keysarium_worker.workers.heartbeat.settings import Settings
+from keysarium_worker.workers.heartbeat.tree import STATE, WORKERS, Entry, walk
+
+PREFIX = "security/secret/"
+LARGEST_TEXT = 16 << 20
+_HEAD = 8000  # as much as git reads to tell text from binary
+
+
+def read_if_text(path: str) -> str | None:
+    """None for a binary file, however large. Raises OSError."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
+        raw = file.read(_HEAD) or b""
+        # UTF-16 is full of NULs too, but decodes cleanly, save for a character that the head cuts in two.
+        if b"\0" in raw and not path.endswith(".log") and re.search("[\0\ufffd]", decode(raw, "replace")[:-1]):
+            return None
+        if (size := os.fstat(file.fileno()).st_size) > LARGEST_TEXT:
+            raise OSError(errno.EFBIG, f"larger than the limit of {LARGEST_TEXT >> 20} MiB")
+        return decode(raw + (file.read(size) or b""), "replace")
+
+
+def worker_files(root: Path, own_runs: Collection[str]) -> Iterator[str | Gap]:
+    """Each worker's logs, and all of its `output/`."""
+
+    def enter(path: str, entry: Entry) -> bool:
+        depth = path.count("/") - WORKERS.count("/")
+        return entry.name not in own_runs if depth == 1 else depth > 2 or entry.name == "output"
+
+    for path, entry in walk(root, WORKERS, enter):
+        if isinstance(entry, OSError):
+            yield Gap(f"{PREFIX}{path}/", f"{path}: {reason(entry)}")
+        elif (path.endswith(".log") or "/output/" in path) and entry.is_file(follow_symlinks=False):
+            yield path
+
+
+def _finding(path: str, secret: Secret) -> Finding:
+    return Finding(
+        f"{PREFIX}{path}/{secret.fingerprint}",
+        "emergency",
+        f"a secret ({secret.kind}) on line {secret.line}",
+        path,
+        f'Revoke it and take it out of {path}; if it is harmless, add "{secret.fingerprint}" to allow_secrets',
+    )
+
+
+class LeakSearch:
+    """One pass over the files. `seen` then holds what the next pass may take for known."""
+
+    def __init__(self, ctx: Context, settings: Settings, detector: Detector, known: Known) -> None:
+        self.seen: Known = {}
+        self.counts: Counter[str] = Counter()
+        self._ctx = ctx
+        self._detector = detector
+        self.known = known
+        self._allowed = {entry.lower() for entry in settings.allow_secrets}
+        digests = os.path.relpath(ctx.project / os.path.expanduser(settings.digest_dir), ctx.project)
+        globs = [f"{digests}/*{DIGEST_SUFFIX}", *settings.allow_secrets]
+        globs += [f"{entry}/*" for entry in settings.allow_secrets]
+        globs += [entry.removeprefix("**/") for entry in settings.allow_secrets]
+        literal = (f"{re.escape(entry)}(/|$)" for entry in settings.allow_secrets)
+        self._left_out = re.compile("|".join([*map(fnmatch.translate, globs), *literal]))
+
+    def project_files(self, folder: str = "") -> Iterator[str | Gap]:
+        """What git lists in the project, or in a repository inside it, whose `folder` ends in a slash."""
+        try:
+            listing = list_files(self._ctx.project / folder, self._ctx.scratch_dir)
+        except WorkerError as error:
+            yield Gap(f"{PREFIX}{folder}", f"{folder or 'secrets'}: {error}")
+            return
+        for path, cause in listing.closed.items():
+            if not self._left_out.match(f"{folder}{path}/"):
+                yield Gap(f"{PREFIX}{folder}{path}/", f"{folder}{path}: {cause}")
+        ours = (f"{WORKERS}/", f"{STATE}/")
+        yield from (folder + path.rstrip("/") for path in listing.paths if folder or not path.startswith(ours))
+
+    def search(self, paths: Iterable[str | Gap]) -> Observations:
+        root = str(self._ctx.project)
+        for path in paths:
+            if isinstance(path, Gap):
+                yield path
+                continue
+            if self._left_out.match(path):
+                continue
+            try:
+                info = os.lstat(full := f"{root}/{path}")
+                if stat.S_ISREG(info.st_mode):
+                    for secret in self._content(path, full, info) or ():
+                        if secret.fingerprint not in self._allowed:
+                            yield _finding(path, secret)
+                elif stat.S_ISDIR(info.st_mode) and os.path.lexists(f"{full}/.git"):
+                    yield from self.search(self.project_files(f"{path}/"))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                yield Gap(f"{PREFIX}{path}/", f"{path} was not searched for secrets: {reason(error)}")
+
+    def _content(self, path: str, full: str, info: os.stat_result) -> Content:
+        if (stamp := stamp_of(path, info)) in self.known:
+            content = self.seen[stamp] = self.known[stamp]
+        else:
+            is_settled = has_settled(info)
+            text = read_if_text(full)
+            content = None if text is None else self._detector.secrets_in(text) if text else []
+            self.counts["read"] += 1
+            if is_settled:
+                self.seen[stamp] = content
+        self.counts["binary" if content is None else "text"] += 1
+        return content
+
+    def note(self) -> Note:
+        binary = f", {self.counts['binary']:,} binary skipped" if self.counts["binary"] else ""
+        return Note(f"{counted(self.counts['text'], 'text file')}{binary}")

@@ -1,0 +1,74 @@
+"""What other users of this machine could change or read."""
+
+import re
+import shlex
+import stat
+from collections.abc import Collection
+from pathlib import Path
+
+from keysarium_worker.sdk import Finding, read_bytes
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
+from keysarium_worker.workers.heartbeat.tree import INSTALLED, WORKERS, Entry, mode_of, walk
+
+GUARDED_FOLDERS = (".keysarium", ".claude")
+PRIVATE_NAME = re.compile(
+    r"\.env(\..+)?|.+\.(env|key|pem|p12|pfx|ppk|jks|keystore)|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
+    r"|\.netrc|\.pgpass|\.?credentials\.json",
+    re.IGNORECASE,
+)
+SAMPLE_NAME = re.compile(r"\b(example|sample|template|dist|defaults)\b", re.IGNORECASE)
+
+
+def _writable(path: str, is_folder: bool) -> Finding:
+    fix = f"chmod {'-R ' if is_folder else ''}o-w {shlex.quote(path)}"
+    return Finding(f"artifacts/writable/{path}", "warning", "world-writable: any user can change it", path, fix)
+
+
+def world_writable(root: Path, own_runs: Collection[str]) -> Observations:
+    """An open folder is one finding, whatever it holds."""
+
+    def is_ours(path: str) -> bool:
+        return path.removeprefix(f"{WORKERS}/") in own_runs
+
+    def enter(path: str, entry: Entry) -> bool:
+        is_scratch = entry.name == "job" and path.rsplit("/", 2)[0] == WORKERS
+        return not (is_ours(path) or is_scratch or mode_of(entry) & stat.S_IWOTH)
+
+    for folder in GUARDED_FOLDERS:
+        if (root / folder).exists() and (root / folder).stat().st_mode & stat.S_IWOTH:
+            yield _writable(folder, is_folder=True)
+            continue
+        for path, entry in walk(root, folder, enter):
+            if isinstance(entry, OSError):
+                yield Gap(f"artifacts/writable/{path}/", f"{path}: {reason(entry)}")
+            elif (mode := mode_of(entry)) & stat.S_IWOTH and not stat.S_ISLNK(mode) and not is_ours(path):
+                yield _writable(path, stat.S_ISDIR(mode))
+    yield Note("file permissions")
+
+
+def _others_can_enter(folder: Path) -> bool:
+    return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
+
+
+def _is_exposed(file: Path) -> bool:
+    """A link exposes only what its target does. A `.pem` file is as often a public certificate."""
+    if not (file.is_file() and file.stat().st_mode & stat.S_IROTH and _others_can_enter(file.resolve().parent)):
+        return False
+    return file.suffix.lower() != ".pem" or b"PRIVATE KEY" in read_bytes(file)
+
+
+def world_readable(root: Path) -> Observations:
+    def enter(_path: str, entry: Entry) -> bool:
+        return entry.name != ".git" and entry.name not in INSTALLED and bool(mode_of(entry) & stat.S_IXOTH)
+
+    for path, entry in walk(root, "", enter) if _others_can_enter(root) else ():
+        if isinstance(entry, OSError):
+            yield Gap(f"artifacts/readable/{path}/", f"{path}: {reason(entry)}")
+        elif PRIVATE_NAME.fullmatch(entry.name) and not SAMPLE_NAME.search(entry.name):
+            key = f"artifacts/readable/{path}"
+            try:
+                if _is_exposed(root / path):
+                    fix = f"chmod o-r {shlex.quote(f'./{path}' if path.startswith('-') else path)}"
+                    yield Finding(key, "warning", "world-readable: any user can read it", path, fix)
+            except OSError as error:
+                yield Gap(key, f"{path}: {reason(error)}")

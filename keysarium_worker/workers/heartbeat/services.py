@@ -1,0 +1,52 @@
+"""The configured probes, and the dead-man switch."""
+
+import os
+from collections.abc import Callable, Iterable
+
+from keysarium_worker.probes import Probe, ProbeResult, run_probes
+from keysarium_worker.sdk import Context, Finding, read_text, write_atomic
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted
+
+PING_PATIENCE = 10
+_SHORTEST_CREDENTIAL = 6
+_KEPT_RESULTS = "probe-results.json"
+
+
+def judge_probes(results: Iterable[ProbeResult]) -> Observations:
+    for result in results:
+        key, subject = f"health/probe/{result.name}/", f"probe {result.name}"
+        if result.state == "down":
+            severity = "critical" if result.criticality == "critical" else "warning"
+            yield Finding(f"{key}down", severity, f"down: {result.message}", subject, f"Bring {result.name} back up")
+        elif result.state == "wrong":
+            yield Finding(f"{key}wrong", "warning", result.message, subject, "Mend the probe in worker.toml")
+        elif result.warning:
+            yield Finding(f"{key}warning", "warning", result.warning, subject)
+        if result.state not in ("up", "down"):
+            yield Gap(key, f"{subject}: {'it has a mistake' if result.state == 'wrong' else result.message}")
+
+
+def probes(ctx: Context, configured: list[Probe], mask: Callable[[str], str], *, may_reuse: bool) -> Observations:
+    if not configured:
+        return
+    results = run_probes([each if may_reuse else each.model_copy(update={"interval": 0}) for each in configured], ctx)
+    # A result that is kept for reuse quotes what the probe printed.
+    kept = ctx.state_dir / _KEPT_RESULTS
+    if may_reuse and kept.exists() and any(mask(result.message) != result.message for result in results):
+        write_atomic(kept, mask(read_text(kept)), mode=0o600)
+    yield Note(f"{sum(result.ok for result in results):,} of {counted(len(results), 'probe')} up")
+    yield from judge_probes(results)
+
+
+def ping(ctx: Context, variable: str | None) -> Observations:
+    if variable is None:
+        return
+    [result] = run_probes([Probe.read({"name": "ping", "type": "http", "url_env": variable})], ctx, PING_PATIENCE)
+    if result.ok:
+        yield Note("dead-man switch pinged")
+        return
+    message = f"the dead-man switch was not pinged: {result.message}"
+    for part in os.environ.get(variable, "").strip().split("/")[3:]:  # the URL's path is its credential
+        message = message.replace(part, "***") if len(part) >= _SHORTEST_CREDENTIAL else message
+    fix = f"Check the URL in {variable}, in the daemon's environment"
+    yield Finding("health/ping", "warning", message, variable, fix)
