@@ -81,7 +81,7 @@ def judge(exports: list[Export], records: int, unreadable: dict[str, str], is_ke
     else:
         message = "no brain export"
     outcome = Outcome(f"{message}; {counted(records, 'reward record')}", details)
-    fix = "Delete it, and run `/brain-export` again"
+    fix = "Move it away, and run `/brain-export` again"
     outcome.findings = [
         Finding(f"{KEYS}{each.path}", "critical", f"is not a valid export: {each.fault}", each.path, fix)
         for each in invalid

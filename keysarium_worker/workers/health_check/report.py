@@ -74,12 +74,17 @@ def recommendations(health: Health) -> list[str]:
     ranked = []
     for name, outcome in health.troubled():
         problems = _problems(outcome)
-        ranked += [(each.rank, f"{each.fix} ({each.subject} {each.message}).") for each in problems[:MOST_RECOMMENDED]]
+        ranked += [(each.rank, _recommendation(each)) for each in problems[:MOST_RECOMMENDED]]
         if rest := problems[MOST_RECOMMENDED:]:
             ranked.append((rest[0].rank, f"Mend the {counted(len(rest), 'other problem')} that {name} found."))
         if outcome.unchecked and not problems:
             ranked.append((0, f"Let {name} see everything ({next(iter(outcome.unchecked.values()))})."))
     return [sentence for _, sentence in sorted(ranked, key=lambda pair: -pair[0])] + health.advice()
+
+
+def _recommendation(finding: Finding) -> str:
+    fix = finding.fix or ""
+    return f"{finding.subject} {finding.message}; {fix[:1].lower()}{fix[1:]}."
 
 
 def summary(health: Health) -> str:

@@ -70,6 +70,8 @@ def read_skill(folder: os.DirEntry[str]) -> Skill:
         text = read_text(inside["skill.md"].path, LARGEST_SKILL_FILE)
     except OSError as error:
         return Skill(folder.name, has_file=False, fault=f"cannot be read: {why(error)}")
+    if not text.strip():
+        return Skill(folder.name, has_file=False, fault="has an empty SKILL.md")
     claimed, score, fault = None, None, None
     try:
         claimed, score = claim_and_score(text)
@@ -129,7 +131,7 @@ def judge(skills: list[Skill]) -> Outcome:
 def _finding(skill: Skill) -> Finding:
     key, subject = KEYS + skill.name, f"{FOLDER}/{skill.name}"
     if skill.fault:
-        fix = "Mend the frontmatter" if skill.has_file else "Give it a readable SKILL.md, or remove it"
+        fix = "Mend the frontmatter" if skill.has_file else "Restore its SKILL.md, or remove it"
         return Finding(key, "warning", skill.fault, subject, fix)
     claimed, lower = skill.claimed or 0, f"trust_tier to {skill.tier}"
     fix = f"Add {skill.lacks_for(claimed)}, or set {lower}" if claimed <= len(REQUIREMENTS) else f"Set {lower}"

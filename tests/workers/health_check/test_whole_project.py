@@ -19,6 +19,7 @@ WITNESS, WORKERS, BRAIN_STATE = "witness-chain", "worker-system", "brain-state"
 DAMAGE = {
     "overclaim": (SKILLS, "warning", lambda p: shutil.rmtree(p / ".claude/skills/explore/references")),
     "no SKILL.md": (SKILLS, "warning", lambda p: (p / ".claude/skills/design/SKILL.md").unlink()),
+    "empty SKILL.md": (SKILLS, "warning", lambda p: p.write(".claude/skills/design/SKILL.md", "")),
     "broken frontmatter": (SKILLS, "warning", lambda p: p.skill("design", "description: [open")),
     "missing shard": (GOVERNANCE, "critical", lambda p: (p / SHARDS[3]).unlink()),
     "empty rule": (GOVERNANCE, "critical", lambda p: p.write(RULES[7], "")),
@@ -69,6 +70,15 @@ def test_a_fresh_install_is_healthy_though_it_has_no_chain_and_no_export(fresh):
     assert (checked.overall, checked.result.verdict, checked.troubled) == ("healthy", "ok", {WITNESS: "warn"})
     assert checked.severities == {"witness/none": "info"}
     assert any("/brain-export" in sentence for sentence in checked.document["recommendations"])
+
+
+def test_a_fresh_install_with_keysariums_own_skills_is_healthy_and_warns_of_two(fresh, test_data):
+    shutil.copytree(test_data / "corpus/keysarium-skills", fresh / ".claude/skills", dirs_exist_ok=True)
+
+    checked = fresh.check()
+
+    assert (checked.overall, checked.result.verdict) == ("healthy", "warn")
+    assert list(checked.severities.values()) == ["warning", "warning", "info"]
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
