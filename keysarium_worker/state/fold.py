@@ -111,6 +111,21 @@ class Fold:
     def __iter__(self) -> Iterator[Problem]:
         return (problem for history in self._types.values() for _, problem in history.problems.values())
 
+    def of_type(self, worker_type: str) -> list[Problem]:
+        return [problem for _, problem in self._types.get(worker_type, _History()).problems.values()]
+
+    def absorb(self, other: "Fold") -> None:
+        """Learn what another fold knows of runs that this one was not given."""
+        for name, theirs in other._types.items():
+            ours = self._types.setdefault(name, _History())
+            by_run: dict[Place, list[Problem]] = {}
+            for at, problem in theirs.problems.values():
+                by_run.setdefault(at, []).append(problem)
+            for scope, at in theirs.looked.items():
+                ours.take(at, [scope], [])
+            for at, shown in by_run.items():
+                ours.take(at, [], shown)
+
     def take(self, status: WorkerStatus, findings: Findings | None) -> None:
         if not bears_on_problems(status):
             return

@@ -1,26 +1,41 @@
 """What is open now: findings that no later run has cleared, failures, open breakers and overdue schedules."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import glob
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
 from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import ConfigError
-from keysarium_worker.protocol.files import keep_aside
+from keysarium_worker.protocol.files import MIB, keep_aside, read_text
 from keysarium_worker.protocol.findings import read_findings
 from keysarium_worker.protocol.ids import normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.private import DamagedState, read_state, write_state
 from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.times import timestamp
+from keysarium_worker.state.breakers import Breaker
+from keysarium_worker.state.daemon_lock import daemon_running
 from keysarium_worker.state.fold import FAILED, Fold, Problem, bears_on_problems, failure_key, place_of, worst_first
 from keysarium_worker.state.overview import Overview
+from keysarium_worker.state.slots import read_slots, schedule_state
 
 if TYPE_CHECKING:
-    from keysarium_worker.config.load import Config
+    from keysarium_worker.config.schedules import Schedule
 
-__all__ = ["OpenProblems", "Problem", "open_problems", "remember"]
+__all__ = [
+    "OpenProblems",
+    "Problem",
+    "Watched",
+    "exchange_memory",
+    "open_problems",
+    "remember",
+    "standing_problems",
+    "take_run",
+]
 
 _PATIENCE = 10
 
@@ -35,18 +50,16 @@ def open_problems(project: Project) -> list[Problem]:
 class OpenProblems:
     """Starts from what was remembered of pruned runs, and is given the workers as they finish."""
 
-    def __init__(self, project: Project, fold: Fold | None = None) -> None:
+    def __init__(self, project: Project) -> None:
         self._project = project
         self._taken: set[tuple[str, str | None]] = set()
-        self.fold = fold or Fold()
-        if fold is None:
-            with suppress(DamagedState):
-                self.fold = _remembered(project)
+        self.fold = Fold()
+        with suppress(DamagedState):
+            self.fold = _remembered(project)
 
     def take(self, status: WorkerStatus) -> None:
         """Any worker may be given: one that is unfinished, comes late or comes twice does no harm."""
-        if bears_on_problems(status):
-            self.fold.take(status, read_findings(self._project.worker(status.worker_id)))
+        take_run(self._project, self.fold, status)
 
     def catch_up(self, workers: Iterable[WorkerStatus]) -> None:
         """Given all workers, takes those that had not finished at the last call, and reads no other's folder."""
@@ -59,43 +72,66 @@ class OpenProblems:
         """Worst first. Its cost does not grow with the number of workers."""
         from keysarium_worker.config.load import load_config
 
-        problems = [*self.fold, *standing_problems(self._project)]
-        with suppress(ConfigError):  # which types are left cannot be told, so nothing is hidden
+        try:
             config = load_config(self._project)
-            problems = [problem for problem in problems if is_watched(problem, config)]
-        return sorted(problems, key=worst_first)
+        except ConfigError:  # which types are left cannot be told, so nothing is hidden
+            return sorted([*self.fold, *standing_problems(self._project, [])], key=worst_first)
+        problems = [*self.fold, *standing_problems(self._project, config.schedules)]
+        types = {*config.workers, *_installed_types()}
+        types |= _named_in_templates(self._project, {each.type for each in problems} - types)
+        return sorted(filter(Watched.of(types, config.schedules).includes, problems), key=worst_first)
 
 
-def standing_problems(project: Project) -> Iterator[Problem]:
+def take_run(project: Project, fold: Fold, status: WorkerStatus) -> None:
+    if bears_on_problems(status):
+        fold.take(status, read_findings(project.worker(status.worker_id)))
+
+
+def standing_problems(project: Project, schedules: Sequence["Schedule"]) -> Iterator[Problem]:
     """Those that no run reports: breakers and schedules, as they are now."""
-    overview = Overview(project)
-    for name, breaker in overview.breakers().items():
+    breakers, is_up, slots = Overview(project).breakers(), daemon_running(project), {}
+    for name, breaker in breakers.items():
         if breaker.opened_at is not None:
             message = f"{breaker.failures} failures in a row have paused its retries and scheduled starts"
             fix = f"Mend the cause; any success, such as `keysarium-worker run {name}`, closes the breaker"
             since = timestamp(breaker.opened_at)
             yield Problem(name, "breaker", "critical", message, None, fix, since, breaker.last_failure, "breaker")
-    with suppress(ConfigError, FileNotFoundError):
-        for schedule in overview.schedules():
-            if schedule.overdue:
-                is_up = overview.daemon_running()
+    with suppress(DamagedState):
+        slots = read_slots(project)
+    for each in schedules:
+        with suppress(FileNotFoundError):  # worker.toml was deleted a moment ago
+            state = schedule_state(project, each, slots.get(each.name), breakers.get(each.type, Breaker()), is_up)
+            if state.overdue:
                 yield Problem(
-                    schedule.type,
-                    f"overdue/{schedule.name}",
+                    each.type,
+                    _overdue_key(each),
                     "warning",
-                    f"its schedule ({schedule.rhythm}) is overdue",
+                    f"its schedule ({state.rhythm}) is overdue",
                     fix="See the daemon's log" if is_up else "Start the daemon: `keysarium-worker serve`",
-                    worker_id=schedule.last.worker_id if schedule.last else None,
+                    worker_id=state.last.worker_id if state.last else None,
                     kind="overdue",
                 )
 
 
-def is_watched(problem: Problem, config: "Config") -> bool:
-    """False once its type or its schedule has left worker.toml, since no run could then clear it."""
-    if problem.kind == "failure" and problem.key != FAILED:
-        return any(problem.key == failure_key(each.type, each.name) for each in config.schedules)
-    # With an agent, templates define types that worker.toml does not name.
-    return problem.type in config.workers or config.agent is not None or problem.type in _installed_types()
+def _overdue_key(schedule: "Schedule") -> str:
+    return f"overdue/{schedule.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """A problem whose type or schedule has left worker.toml is dropped, since no run could clear it."""
+
+    types: list[str]
+    schedule_keys: list[str]
+
+    @classmethod
+    def of(cls, types: Iterable[str], schedules: Sequence["Schedule"]) -> "Watched":
+        keys = [key for each in schedules for key in (failure_key(each.type, each.name), _overdue_key(each))]
+        return cls(sorted(set(types)), keys)
+
+    def includes(self, problem: Problem) -> bool:
+        is_of_a_schedule = problem.kind in ("failure", "overdue") and problem.key != FAILED
+        return problem.key in self.schedule_keys if is_of_a_schedule else problem.type in self.types
 
 
 @cache
@@ -105,19 +141,44 @@ def _installed_types() -> frozenset[str]:
     return frozenset(normal_type(entry.name) for entry in entry_points(group="keysarium_worker.workers"))
 
 
+def _named_in_templates(project: Project, types: set[str]) -> set[str]:
+    """Templates define types too. Reading them properly is the catalog's work, so this errs towards keeping a type."""
+    lines: list[str] = []
+    for path in glob.glob(f"{glob.escape(project.root)}/lib/worker-templates/*") if types else ():
+        with suppress(OSError):
+            lines += (line for line in normal_type(read_text(path, MIB)).splitlines() if "type" in line)
+    return types.intersection(re.findall(r"[a-z0-9][a-z0-9-]*", " ".join(lines)))
+
+
 def remember(project: Project, workers: Iterable[WorkerStatus]) -> None:
     """Keep what these runs opened and cleared, so that deleting their folders changes nothing. Raises OSError."""
-    if not (runs := sorted(filter(bears_on_problems, workers), key=place_of)):
-        return
+    if runs := sorted(filter(bears_on_problems, workers), key=place_of):
+        with _memory(project) as fold:
+            for status in runs:
+                take_run(project, fold, status)
+            _save(project, fold)
+
+
+def exchange_memory(project: Project, fold: Fold) -> None:
+    """Make a fold that is kept elsewhere and the remembered one know the same. Raises OSError."""
+    with _memory(project) as remembered:
+        fold.absorb(remembered)
+        _save(project, fold)
+
+
+@contextmanager
+def _memory(project: Project) -> Iterator[Fold]:
     with locks.holding(project.state_file("problems.lock"), _PATIENCE):
         try:
-            problems = OpenProblems(project, _remembered(project))
+            fold = _remembered(project)
         except DamagedState:
             keep_aside(_path(project))
-            problems = OpenProblems(project, Fold())
-        for status in runs:
-            problems.take(status)
-        write_state(_path(project), {"types": problems.fold.to_dict()})
+            fold = Fold()
+        yield fold
+
+
+def _save(project: Project, fold: Fold) -> None:
+    write_state(_path(project), {"types": fold.to_dict()})
 
 
 def _path(project: Project) -> str:

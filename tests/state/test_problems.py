@@ -105,6 +105,13 @@ def test_a_removed_type_has_no_problems_but_a_broken_config_hides_none(site, run
     assert keys(runs) == ["a", "b"]
 
 
+def test_a_type_that_a_template_defines_is_not_taken_for_removed(site, runs):
+    runs.fail(type="export-brain")
+    assert keys(runs) == []
+    site.write("lib/worker-templates/brain.md", "- **Type:** Export_Brain\n")
+    assert keys(runs) == ["failed"]
+
+
 def test_pruning_a_remembered_run_neither_clears_a_problem_nor_brings_one_back(runs):
     pruned = [runs.add(finding("disk/a"))]
     runs.add(finding("net/a"), document={"checked": ["net/"]})
