@@ -9,6 +9,9 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from keysarium_worker.alerts.book import channel_states
+from keysarium_worker.alerts.launch import check_alerts
+from keysarium_worker.alerts.orders import routes_of
 from keysarium_worker.catalog.catalog import Catalog
 from keysarium_worker.catalog.types import WorkerType
 from keysarium_worker.daemon.watcher import Watcher
@@ -46,10 +49,12 @@ def examine(project: Project) -> Iterator[Checkup]:
     overview, catalog = Overview(project), None
     try:
         catalog = load_catalog(project)
+        check_alerts(catalog)
         yield Checkup(
             "config", "ok", project.config if os.path.exists(project.config) else "no worker.toml; the defaults apply"
         )
         yield from _types(catalog)
+        yield from _alerts(catalog)
     except ConfigError as error:
         yield Checkup("config", "fail", str(error), "Correct that key. A running daemon keeps its last good settings.")
     yield _daemon(project, overview)
@@ -80,6 +85,18 @@ def _types(catalog: Catalog) -> Iterator[Checkup]:
 def _can_find(project: Project, worker_type: WorkerType, program: str) -> bool:
     path = worker_type.options.env.get("PATH")
     return shutil.which(os.path.join(project.root, program) if "/" in program else program, path=path) is not None
+
+
+def _alerts(catalog: Catalog) -> Iterator[Checkup]:
+    """Sends nothing: it tells what the last tries gave."""
+    if not (routes := routes_of(catalog.config.alerts)):
+        return
+    fix = "Try it with `keysarium-worker alerts test`."
+    failing = [each for each in channel_states(catalog.project, routes) if each.error]
+    for each in failing:
+        yield Checkup("alerts", "warn", f"{each.channel}: {each.error}; {each.waiting} message(s) wait", fix)
+    if not failing:
+        yield Checkup("alerts", "info", f"{len(routes)} channel(s); `keysarium-worker alerts test` tries each")
 
 
 def _daemon(project: Project, overview: Overview) -> Checkup:

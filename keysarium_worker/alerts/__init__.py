@@ -1,0 +1,1 @@
+"""Problems in, notifications out. All sending is done by a short-lived process, and only it loads apprise."""

@@ -1,0 +1,108 @@
+"""Starting a sender, and hearing its reports with or without waiting."""
+
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from keysarium_worker.alerts.orders import Orders, Route, routes_of
+from keysarium_worker.catalog.catalog import Catalog
+from keysarium_worker.config.load import config_error
+from keysarium_worker.protocol.files import to_json
+from keysarium_worker.protocol.text import unknown_name
+
+_CHECK_PATIENCE = 60
+
+
+class SenderProcess:
+    def __init__(self, orders: Orders) -> None:
+        """Raises OSError."""
+        self.reports: list[dict[str, Any]] = []
+        self._unread = b""
+        # A file without a name, as a pipe would block on long orders and arguments can be read by every user.
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(to_json(orders))
+            stdin.seek(0)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "keysarium_worker.alerts"],
+                cwd=orders.root,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # a Ctrl-C between sending and writing that down would repeat a message
+            )
+        assert self._process.stdout is not None
+        self._stdout = self._process.stdout
+        os.set_blocking(self._stdout.fileno(), False)
+
+    @property
+    def has_ended(self) -> bool:
+        """And all that it said has been heard."""
+        return self._stdout.closed and self._process.poll() is not None
+
+    def hear(self) -> list[dict[str, Any]]:
+        """Its new reports. Never blocks."""
+        with suppress(BlockingIOError):
+            while not self._stdout.closed:
+                self._unread += (chunk := os.read(self._stdout.fileno(), 1 << 16))
+                if not chunk:
+                    self._stdout.close()
+        *lines, self._unread = self._unread.split(b"\n")
+        news = []
+        for line in lines:
+            with suppress(ValueError):  # what a site's start-up code printed
+                news += [report] if isinstance(report := orjson.loads(line), dict) and "event" in report else []
+        self.reports += news
+        return news
+
+    def said(self, event: str) -> list[dict[str, Any]]:
+        return [report for report in self.reports if report["event"] == event]
+
+    def trouble(self) -> str | None:
+        """Why one that has ended did not finish its task."""
+        if self.said("done"):
+            return None
+        broke = self.said("broke")
+        return broke[0]["text"] if broke else f"it ended with code {self._process.returncode}"
+
+    def wait(self, patience: float | None = None) -> "SenderProcess":
+        """Raises OSError unless it finishes its task."""
+        started = time.monotonic()
+        while not self._stdout.closed:
+            if patience is not None and time.monotonic() - started > patience:
+                self._process.kill()
+            select.select([self._stdout], [], [], 1)
+            self.hear()
+        self._process.wait()
+        if trouble := self.trouble():
+            raise OSError(0, f"the alert sender failed: {trouble}")
+        return self
+
+
+def start_check(catalog: Catalog, routes: list[Route]) -> SenderProcess:
+    return SenderProcess(Orders("check", catalog.project.root, routes))
+
+
+def mistakes_of(catalog: Catalog, routes: list[Route], check: SenderProcess) -> str:
+    """All that is wrong with the channels, once their check has ended; empty if nothing is."""
+    unknown = [
+        f"{route.name}.types: {unknown_name('type', name, catalog.types)}"
+        for route in routes
+        for name in route.types or ()
+        if name not in catalog.types
+    ]
+    return "; ".join([*(each["text"] for each in check.said("mistake")), *unknown])
+
+
+def check_alerts(catalog: Catalog) -> list[Route]:
+    """The channels. Raises ConfigError, or OSError if they cannot be checked. Starts nothing when there are none."""
+    routes = routes_of(catalog.config.alerts)
+    if routes and (mistakes := mistakes_of(catalog, routes, start_check(catalog, routes).wait(_CHECK_PATIENCE))):
+        raise config_error(catalog.project, mistakes)
+    return routes

@@ -1,0 +1,81 @@
+"""A message as plain text, in which nothing that a job wrote can act as markup or call on anyone."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from keysarium_worker.alerts.notices import Message, Notice
+from keysarium_worker.protocol.text import one_line, shorten
+from keysarium_worker.protocol.times import timestamp
+
+_MOST_LISTED = 30
+_GOOD_NEWS = ("eased", "cleared")
+# Chat services read markup in plain text too, and a webhook may pass the text on to any of them. Their escapes differ,
+# so each mark gives way to a character that looks like it.
+_MARKS = [
+    (re.compile(pattern), stand_in)
+    for pattern, stand_in in (
+        (r"@", "＠"),
+        (r"<(?![ =])", "‹"),
+        (r"&(?=#?\w+;)", "＆"),
+        (r"\](?=[(\[])", "] "),
+        (r"\[(?=[^\]]*\|)", "［"),
+        (r"`", "'"),
+        (r"\*", "∗"),
+        (r"(?<![^\W_])_|_(?![^\W_])", "＿"),
+        (r"~(?!/)", "∼"),
+        (r"\|(?=\|)", "¦"),
+    )
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    title: str
+    body: str
+    tone: str  # one of apprise's notification types
+
+
+def inert(text: str, limit: int = 300) -> str:
+    text = one_line(text, limit)
+    for mark, stand_in in _MARKS:
+        text = mark.sub(stand_in, text)
+    return text
+
+
+def trial_text(project_name: str) -> Text:
+    return Text(f"{inert(project_name, 40)}: test", "This channel works. Sent by keysarium-worker alerts test.", "info")
+
+
+def text_of(message: Message, project_name: str, room: int) -> Text:
+    """Lists as many notices as fit into `room` characters, the gravest first, and counts the rest."""
+    types = {each.problem.type for each in message.notices}
+    counts = ", ".join(f"{n} {change}" for change, n in Counter(each.change for each in message.notices).items())
+    about = inert(min(types)) if len(types) == 1 else f"{len(types)} worker types"
+    title = f"{inert(project_name, 40)}: {about}: {counts}"
+    when = f"{timestamp(message.at)[:19].replace('T', ' ')} UTC"
+    footer = f"Run {inert(message.worker_id)}, {when}" if message.worker_id else f"As of {when}"
+    entries = [_entry(each) for each in message.notices[:_MOST_LISTED]]
+    room = max(room - len(title) - 2, 40)  # some services count the title too
+    while True:
+        rest = len(message.notices) + message.left_out - len(entries)
+        more = [f"... and {rest} more; see keysarium-worker alerts"] if rest else []
+        body = "\n".join([*entries, *more, "", footer])
+        if len(body) <= room or len(entries) == 1:
+            return Text(title, shorten(body, room), _tone(message))
+        entries.pop()
+
+
+def _entry(notice: Notice) -> str:
+    problem = notice.problem
+    grade = {"cleared": f"was {problem.severity}", "eased": f"now {problem.severity}"}.get(notice.change)
+    subject = f"{problem.subject}: " if problem.subject and problem.subject not in problem.key else ""
+    entry = f"{notice.change.upper()} ({grade or problem.severity}) " + inert(
+        f"{problem.type} {shorten(problem.key, 150)}: {subject}{problem.message}", 500
+    )
+    return f"{entry}\n  Fix: {inert(problem.fix)}" if problem.fix and notice.change not in _GOOD_NEWS else entry
+
+
+def _tone(message: Message) -> str:
+    ranks = [each.problem.rank for each in message.notices if each.change not in _GOOD_NEWS]
+    return ("info", "warning", "failure", "failure")[max(ranks)] if ranks else "success"

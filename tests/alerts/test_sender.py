@@ -1,0 +1,240 @@
+"""The sender in this process, against real servers. Each `send` starts from the files, as after a restart."""
+
+import os
+import socket
+import time
+
+import pytest
+
+from keysarium_worker.alerts import delivery
+from keysarium_worker.alerts.notices import MOST_WAITING
+from keysarium_worker.alerts.orders import Orders, Route, routes_of
+from keysarium_worker.alerts.sender import Sender
+from keysarium_worker.alerts.silences import Silence, set_silence
+from keysarium_worker.alerts.wording import trial_text
+from keysarium_worker.runner.describe import load_catalog
+from keysarium_worker.state.breakers import Breaker, write_breakers
+from keysarium_worker.state.problems import open_problems, remember
+from keysarium_worker.state.retention import delete_worker
+from tests.support.channels import SECRET, channel
+from tests.support.runs import Runs, finding
+from tests.support.site import shell_worker
+
+TYPES = shell_worker("check", "true") + shell_worker("other", "true")
+
+
+class Alerted(Runs):
+    def send(self, *runs):
+        """With no runs it reads every folder, as a daemon has it do at its start. Returns the wait that it asks for."""
+        catalog, self.reports = load_catalog(self.project), []
+        finished = [each.worker_id for each in runs if each] if runs else None
+        Sender(Orders.to_send(catalog, routes_of(catalog.config.alerts), finished), self.reports.append).run()
+        return self.reports[-1]["wait"]
+
+    def tick(self):
+        """As when only a timer has run out."""
+        return self.send(None)
+
+
+@pytest.fixture
+def runs(site, hook):
+    site.configure(TYPES, channel(hook.url))
+    runs = Alerted(site.root)
+    assert runs.send() is None
+    return runs
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def advance(seconds):
+        before = time.time
+        monkeypatch.setattr(time, "time", lambda: before() + seconds)
+
+    return advance
+
+
+def test_a_problem_is_told_when_it_appears_gets_worse_and_clears(runs, hook):
+    for severity in ("info", "warning", "warning", "critical", "warning", "critical"):
+        runs.send(runs.add(finding("disk", severity)))
+        runs.send()
+    runs.send(runs.add())
+    runs.send(runs.add())
+    assert hook.titles == ["check: 1 new", "check: 1 worse", "check: 1 cleared"]
+    assert [message["type"] for message in hook.messages] == ["warning", "failure", "success"]
+
+
+def test_one_run_makes_one_message_also_when_runs_are_taken_together(runs, hook):
+    runs.add(finding("a"), finding("b"))
+    last = runs.add(finding("b", "critical"), finding("c", subject="/srv", fix="Free some space"))
+    runs.send()
+    assert hook.titles == ["check: 2 new", "check: 1 new, 1 worse, 1 cleared"]
+    assert hook.messages[1]["message"].splitlines() == [
+        "NEW (warning) check c: /srv: c is bad",
+        "  Fix: Free some space",
+        "WORSE (critical) check b: b is bad",
+        "CLEARED (was warning) check a: a is bad",
+        "",
+        f"Run {last.worker_id}, {last.completed_at[:10]} {last.completed_at[11:19]} UTC",
+    ]
+
+
+def test_a_run_that_failed_or_could_not_look_clears_nothing(runs, hook):
+    runs.send(runs.add(finding("disk")))
+    runs.send(runs.fail(retried_as="next"), runs.fail(), runs.fail())
+    runs.send(runs.add(document={"unchecked": [{"key": "disk", "why": "no access"}]}))
+    assert hook.titles == ["check: 1 new", "check: 1 new", "check: 1 cleared"]
+    assert not any("disk" in message["message"] for message in hook.messages[1:])
+
+
+def test_each_channel_hears_its_own_severities_and_types(site, runs, hook, other_hook):
+    site.configure(TYPES, channel(hook.url, min_severity="critical"), channel(other_hook.url, types=["Other"]))
+    runs.send()
+    for worker_type, severity in (("other", "warning"), ("check", "critical"), ("check", "warning")):
+        runs.send(runs.add(finding("a", severity), type=worker_type))
+    assert (hook.titles, other_hook.titles) == (["check: 1 new", "check: 1 eased"], ["other: 1 new"])
+
+
+def test_a_new_channel_hears_what_is_open_and_no_history(site, runs, hook, other_hook):
+    runs.send(runs.add(finding("old")), runs.add(finding("a")), runs.add(finding("b"), type="other"))
+    site.configure(TYPES, channel(other_hook.url), channel(hook.url))
+    runs.send()
+    assert (len(hook.messages), other_hook.titles) == (3, ["2 worker types: 2 new"])
+
+
+@pytest.mark.parametrize(
+    ("types", "keys"), [("", {}), (TYPES, {"types": ["other"]}), (TYPES, {"min_severity": "emergency"})]
+)
+def test_what_is_no_longer_watched_is_not_called_cleared(site, runs, hook, types, keys):
+    runs.send(runs.add(finding("a")))
+    site.configure(types, channel(hook.url, **keys))
+    runs.send()
+    assert hook.titles == ["check: 1 new"]
+
+
+def test_a_pruned_run_changes_nothing(runs, hook):
+    told, unseen = runs.add(finding("a")), runs.add(finding("b"), type="other")
+    runs.send(told)
+    remember(runs.project, [unseen])
+    for run in (told, unseen):
+        delete_worker(runs.project, run.worker_id)
+    runs.send()
+    assert hook.titles == ["check: 1 new", "other: 1 new"]
+    assert [each.key for each in open_problems(runs.project)] == ["a", "b"]
+
+
+def test_a_breaker_goes_out_with_the_run_that_opened_or_closed_it(runs, hook):
+    write_breakers(runs.project, {"check": Breaker(5, time.time(), 30, "w")})
+    runs.send(runs.fail())
+    write_breakers(runs.project, {})
+    runs.send(runs.add())
+    assert hook.titles == ["check: 2 new", "check: 2 cleared"]
+    assert "check breaker: 5 failures in a row" in hook.messages[0]["message"]
+
+
+def test_an_overdue_schedule_is_told_once(site, runs, hook):
+    site.configure(TYPES, channel(hook.url), '[[schedules]]\ntype = "check"\nevery = "1m"')
+    os.utime(runs.project.config, (time.time() - 600,) * 2)
+    runs.tick()
+    runs.tick()
+    assert hook.titles == ["check: 1 new"] and "overdue/check" in hook.messages[0]["message"]
+
+
+def test_reminders_come_only_when_asked_for_and_due(site, runs, hook, clock):
+    assert runs.send(runs.add(finding("a"))) is None
+    site.configure(TYPES, '[alerts]\nremind_every = "1h"', channel(hook.url))
+    assert runs.tick() == pytest.approx(3600, abs=60)
+    clock(3600)
+    assert runs.tick() == pytest.approx(3600, abs=60)
+    runs.tick()
+    assert hook.titles == ["check: 1 new", "check: 1 still open"]
+
+
+def test_a_silence_holds_back_one_key_until_it_ends(runs, hook, clock):
+    set_silence(runs.project, Silence("a", None, time.time() + 7200))
+    set_silence(runs.project, Silence("b", "other", time.time() + 9000))
+    assert runs.send(runs.add(finding("a"), finding("b"))) == pytest.approx(7200, abs=60)
+    clock(7200)
+    runs.tick()
+    assert [message["message"].partition(":")[0][-1] for message in hook.messages] == ["b", "a"]
+
+
+def test_a_channel_that_is_down_is_tried_with_backoff_and_then_gets_all_in_order(runs, hook, clock):
+    hook.status = 503
+    runs.send(runs.add(finding("a")), runs.add())
+    assert {"event": "tried", "channel": "alerts.channels[1]", "error": "the service answered with status 503"} in (
+        runs.reports
+    )
+    waits = []
+    for _ in range(9):
+        clock(300)
+        waits.append(runs.tick())
+    assert waits[3:] == pytest.approx([32, 64, 128, 256, 300, 300], abs=10)
+    hook.status = 200
+    runs.tick()
+    assert hook.calls == 10
+    clock(300)
+    assert runs.tick() is None
+    assert hook.titles == ["check: 1 new", "check: 1 cleared"]
+
+
+def test_a_clock_that_is_set_back_does_not_lengthen_the_backoff(runs, hook, clock):
+    hook.status = 503
+    runs.send(runs.add(finding("a")))
+    hook.status = 200
+    clock(-300)
+    runs.tick()
+    assert hook.titles == ["check: 1 new"]
+
+
+def test_a_flood_of_changes_is_gathered_and_ends_on_the_truth(runs, hook):
+    for number in range(100):
+        runs.add(*[finding("flaps")] * (number % 2 == 0), *[finding("stays")] * (number > 50))
+    runs.send()
+    assert len(hook.messages) == MOST_WAITING and hook.titles[-1] == "check: 1 new, 1 cleared"
+
+
+def test_damaged_state_is_kept_aside_and_what_is_open_is_sent_again(site, runs, hook):
+    runs.send(runs.add(finding("a")))
+    (site.state / "alerts.json").write_text("{")
+    runs.tick()
+    assert hook.titles == ["check: 1 new"] * 2 and list(site.state.glob("alerts.json.damaged-*"))
+    assert "is damaged" in runs.reports[0]["text"]
+
+
+def test_a_variable_that_is_not_set_keeps_the_messages_and_no_secret_is_saved(site, runs, hook, monkeypatch):
+    site.configure(TYPES, channel(url_env="HOOK_URL"))
+    runs.send(runs.add(finding("a")))
+    assert runs.reports[-2]["error"] == "HOOK_URL is not set"
+    monkeypatch.setenv("HOOK_URL", f"{hook.url}\n")
+    runs.send()
+    assert hook.titles == ["check: 1 new"]
+    assert not any(SECRET in path.read_text() for path in site.state.iterdir() if path.is_file())
+
+
+@pytest.mark.parametrize("form", ["", "&format=html"])
+def test_mail_is_kept_while_refused_and_holds_no_markup(site, runs, mail, form):
+    site.configure(TYPES, channel(mail.url + form))
+    mail.answer = "451 try later"
+    runs.send(runs.add(finding("a", message="Größe <img src=x>\r\nBcc: other@example.org")))
+    assert runs.reports[-2]["error"] == "the mail server answered with code 451"
+    mail.answer = "250 OK"
+    runs.send()
+    (received,) = mail.mails
+    assert (received["Subject"], received["To"], received["Bcc"]) == ("project: check: 1 new", "ops@example.org", None)
+    assert "Größe" in (body := received.get_body().get_content()) and "<img" not in body
+
+
+def _try(url):
+    return delivery.deliver(Route("id", "name", url), lambda _room: trial_text("error=404"))
+
+
+def test_a_failure_is_named_in_words_that_hold_no_part_of_the_url(hook, monkeypatch):
+    with socket.socket() as unlistened:
+        unlistened.bind(("127.0.0.1", 0))
+        assert _try(f"json://127.0.0.1:{unlistened.getsockname()[1]}/{SECRET}") == "the connection was refused"
+    hook.status = 401
+    assert _try(f"{hook.url}&optional=yes") == "the service answered with status 401"
+    hook.gate.clear()
+    assert _try(hook.url.replace("rto=120", "rto=0.1")) == "it did not answer in time"
+    monkeypatch.setattr(delivery, "DEADLINE", 0.2)
+    assert _try(hook.url) == "it did not answer within 0.2 s"
