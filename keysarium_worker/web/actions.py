@@ -1,0 +1,86 @@
+"""The routes for people that change something: start, stop and sign in."""
+
+import re
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from keysarium_worker.protocol.errors import ConfigError, RequestError
+from keysarium_worker.protocol.ids import normal_type
+from keysarium_worker.protocol.text import unknown_name
+from keysarium_worker.web.access import Access
+from keysarium_worker.web.forms import fields_of, params_from, read_form
+from keysarium_worker.web.replies import Renderer
+from keysarium_worker.web.sources import Sources
+from keysarium_worker.web.wording import worker_address
+
+_SIGNED_IN_FOR = 30 * 86400
+_OWN_ADDRESS = re.compile(r"/(?!/)[A-Za-z0-9._~%/-]*")
+
+
+class Actions:
+    def __init__(self, sources: Sources, renderer: Renderer, access: Access) -> None:
+        self._sources = sources
+        self._renderer = renderer
+        self._access = access
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/start/{type}", self.start_form),
+            Route("/start/{type}", self.start, methods=["POST"]),
+            Route("/workers/{worker_id}/stop", self.stop, methods=["POST"]),
+            Route("/login", self.sign_in, methods=["GET", "POST"]),
+        ]
+
+    def start_form(self, request: Request) -> Response:
+        return self._form(self._listing(request.path_params["type"]), {}, None)
+
+    async def start(self, request: Request) -> Response:
+        return await run_in_threadpool(self._start, request.path_params["type"], await read_form(request))
+
+    async def stop(self, request: Request) -> Response:
+        form = await read_form(request)
+        asked, _ = await run_in_threadpool(self._sources.worker, request.path_params["worker_id"])
+        status = await run_in_threadpool(self._sources.client.stop, asked.worker_id)
+        return _back(form, worker_address(status.worker_id))
+
+    async def sign_in(self, request: Request) -> Response:
+        access = self._access
+        if access.token is None or request.method != "POST":
+            return RedirectResponse("/", 303)
+        form = await read_form(request)
+        if not access.is_token(form.get("token", "")):
+            return self._renderer.page("login.html", 403, wanted=form.get("back", "/"), was_wrong=True)
+        reply = _back(form, "/")
+        is_secure = request.headers.get("origin", "").startswith("https:")  # behind a proxy that adds TLS
+        reply.set_cookie(access.cookie_name, access.cookie_value, _SIGNED_IN_FOR, secure=is_secure, httponly=True)
+        return reply
+
+    def _start(self, worker_type: str, form: dict[str, str]) -> Response:
+        listing = self._listing(worker_type)
+        try:
+            started = self._sources.client.start(listing["name"], params_from(form, fields_of(listing["params"])))
+        except (RequestError, ConfigError) as error:
+            return self._form(listing, form, str(error))
+        return _back(form, worker_address(started))
+
+    def _listing(self, worker_type: str) -> dict[str, Any]:
+        listed = self._sources.types.current()
+        if (name := normal_type(worker_type)) not in listed.types:
+            raise HTTPException(404, listed.error or unknown_name("type", worker_type, listed.types))
+        return listed.types[name]
+
+    def _form(self, listing: dict[str, Any], form: dict[str, str], error: str | None) -> Response:
+        fields = fields_of(listing["params"])
+        return self._renderer.page(
+            "start.html", 400 if error else 200, listing=listing, fields=fields, form=form, error=error
+        )
+
+
+def _back(form: dict[str, str], default: str) -> Response:
+    wanted = form.get("back", "")
+    return RedirectResponse(wanted if _OWN_ADDRESS.fullmatch(wanted) else default, 303)

@@ -1,0 +1,40 @@
+"""The routes behind their guard, and errors as plain replies."""
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from keysarium_worker.protocol.errors import KeysariumError, UnknownWorker, cause_of
+from keysarium_worker.web.access import Access
+from keysarium_worker.web.actions import Actions
+from keysarium_worker.web.api import Api
+from keysarium_worker.web.guard import Guard
+from keysarium_worker.web.pages import Pages
+from keysarium_worker.web.replies import STATIC_FOLDER, Renderer
+from keysarium_worker.web.sources import Sources
+
+
+def build_app(sources: Sources, access: Access) -> ASGIApp:
+    renderer = Renderer(sources.project)
+
+    def refuse(request: Request, error: Exception) -> Response:
+        if not isinstance(error, HTTPException):
+            return renderer.refusal(
+                request.scope["path"], 404 if isinstance(error, UnknownWorker) else 503, cause_of(error)
+            )
+        reply = renderer.refusal(request.scope["path"], error.status_code, error.detail)
+        reply.headers.update(error.headers or {})
+        return reply
+
+    routes = [
+        *Pages(sources, renderer).routes(),
+        *Actions(sources, renderer, access).routes(),
+        *Api(sources).routes(),
+        Mount("/static", StaticFiles(directory=STATIC_FOLDER)),
+    ]
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys((HTTPException, KeysariumError, OSError), refuse))
+    return Guard(app, access, renderer)

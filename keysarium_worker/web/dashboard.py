@@ -1,0 +1,151 @@
+"""What the front page shows, and its answer to "is anything wrong?"."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.errors import ConfigError
+from keysarium_worker.state.problems import Problem
+from keysarium_worker.state.registry import LISTED_FOR
+from keysarium_worker.state.slots import ScheduleState
+from keysarium_worker.web import plots
+from keysarium_worker.web.history import History, Run
+from keysarium_worker.web.type_list import Listed
+from keysarium_worker.web.view import LiveView
+from keysarium_worker.web.wording import SEVERITY_TONES, counted, relative
+
+STRIP_LENGTH = 30
+_READINGS = 60
+_MOST_PROBLEMS = 50
+_MOST_ACTIVE = 20
+_MOST_QUEUED = 8
+_MOST_RECENT = 6
+_MOST_EXTERNAL_TYPES = 20
+
+
+@dataclass(frozen=True)
+class Card:
+    """One worker type."""
+
+    name: str
+    runs: list[Run]  # its newest results, oldest first
+    listing: dict[str, Any] | None = None  # None for an external type, which cannot be started here
+
+    @property
+    def last(self) -> Run | None:
+        return self.runs[-1] if self.runs else None
+
+
+@dataclass(frozen=True)
+class Headline:
+    tone: str
+    title: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Dashboard:
+    headline: Headline
+    daemon_running: bool
+    types_error: str | None
+    cards: list[Card]
+    problems: list[Problem]
+    problem_count: int
+    open_by_type: Counter[str]
+    linked: set[str]  # the problems' workers that have not been pruned
+    active: list[Run]
+    active_count: int
+    queued: list[Run]
+    queued_count: int
+    waiting_requests: int
+    recent: list[Run]
+    worker_count: int
+    schedules: list[ScheduleState]
+    readiness: list[plots.ReadinessPlot]
+    run_times: list[plots.RunTimePlot]
+
+
+def read_dashboard(view: LiveView, client: Client, listed: Listed) -> Dashboard:
+    history, problems, daemon_running = view.history, view.problems.current(), client.daemon_running()
+    schedules, cards = read_schedules(client), _cards(history, listed)
+    is_held_up = not daemon_running and bool(schedules or history.queued.runs or view.waiting_requests)
+    return Dashboard(
+        headline=headline_of(problems, cards, is_held_up=is_held_up, has_types_error=listed.error is not None),
+        daemon_running=daemon_running,
+        types_error=listed.error and f"worker.toml: {listed.error}" if listed.is_config_error else listed.error,
+        cards=cards,
+        problems=(shown := problems[:_MOST_PROBLEMS]),
+        problem_count=len(problems),
+        open_by_type=Counter(problem.type for problem in problems if problem.rank),
+        linked={each.worker_id for each in shown if each.worker_id and each.worker_id in history.by_id},
+        active=history.active.runs[:_MOST_ACTIVE],
+        active_count=len(history.active.runs),
+        queued=history.queued.runs[:_MOST_QUEUED],
+        queued_count=len(history.queued.runs),
+        waiting_requests=view.waiting_requests,
+        recent=history.finished.runs[-_MOST_RECENT:][::-1],
+        worker_count=len(history.by_id),
+        schedules=schedules,
+        readiness=[
+            plots.readiness_plot(card.name, history.readings[card.name].runs[-_READINGS:])
+            for card in cards
+            if card.name in history.readings
+        ],
+        run_times=[plot for card in cards if (plot := plots.run_time_plot(card.name, card.runs, STRIP_LENGTH))],
+    )
+
+
+def read_schedules(client: Client) -> list[ScheduleState]:
+    """None while worker.toml has a mistake, which is reported by itself."""
+    with suppress(ConfigError, FileNotFoundError):
+        return client.schedules()
+    return []
+
+
+def _cards(history: History, listed: Listed) -> list[Card]:
+    """Those that have run come first. An external type stays for as long as the registry lists its worker."""
+    runs = {name: order.runs[-STRIP_LENGTH:] for name, order in history.results.items()}
+    others = [
+        Card(name, newest)
+        for name, newest in sorted(runs.items())
+        if name not in listed.types
+        and (time.time() - newest[-1].ended < LISTED_FOR if newest[-1].status.external else listed.error)
+    ]
+    own = [Card(name, runs.get(name, []), listing) for name, listing in listed.types.items()]
+    return sorted(own + others[:_MOST_EXTERNAL_TYPES], key=lambda card: (not card.runs, card.name))
+
+
+def headline_of(problems: list[Problem], cards: list[Card], *, is_held_up: bool, has_types_error: bool) -> Headline:
+    """Green only if something was checked, and nothing is wrong or unknown. `problems` are worst first."""
+    newest = {card.name: card.last for card in cards if card.last}
+    if serious := [problem for problem in problems if problem.rank]:
+        by_severity = Counter(problem.severity for problem in serious)
+        counts = ", ".join(counted(n, word) if word == "warning" else f"{n} {word}" for word, n in by_severity.items())
+        title = f"{counted(len(serious), 'problem')} {'needs' if len(serious) == 1 else 'need'} attention"
+        where = _named(list(dict.fromkeys(problem.type for problem in serious)))
+        has_failure = any(run.tone == "fail" for run in newest.values())
+        return Headline("fail" if has_failure else SEVERITY_TONES[serious[0].severity], title, f"{counts}, in {where}.")
+    for tone, title in (("fail", "Something is failing"), ("warn", "A check gave a warning")):
+        if names := [name for name, run in newest.items() if run.tone == tone]:
+            return Headline(tone, title, f"See the newest run of {_named(names)}.")
+    if has_types_error:
+        return Headline("warn", "The worker types cannot be read", "Nothing new can be relied on to start.")
+    if is_held_up:
+        return Headline("warn", "The daemon is not running", "Schedules and queued workers wait until it is.")
+    if names := [name for name, run in newest.items() if run.tone == "unknown"]:
+        return Headline("unknown", "Not everything could be checked", f"No problem is known, but see {_named(names)}.")
+    if not newest:
+        return Headline("idle", "Nothing has been checked yet", "Run a worker, and what it finds appears here.")
+    oldest = min(newest, key=lambda name: newest[name].ended)
+    if len(newest) == 1:
+        return Headline("ok", "No problems found", f"{oldest} last ran {relative(newest[oldest].ended)}.")
+    detail = f"{len(newest)} worker types have reported; the oldest result is from {relative(newest[oldest].ended)}."
+    return Headline("ok", "No problems found", detail)
+
+
+def _named(names: list[str]) -> str:
+    shown = names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

@@ -1,0 +1,98 @@
+"""/metrics. No label holds a worker's id or a finding's key, so the number of series stays small."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from keysarium_worker.client import Client
+from keysarium_worker.protocol.findings import SEVERITIES, VERDICTS
+from keysarium_worker.protocol.text import encodable
+from keysarium_worker.web.dashboard import read_schedules
+from keysarium_worker.web.totals import BOUNDS, Spread, TypeTotals
+from keysarium_worker.web.type_list import Listed
+from keysarium_worker.web.view import LiveView
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Samples = dict[tuple[str, ...], float]
+
+
+def exposition(view: LiveView, client: Client, listed: Listed) -> bytes:
+    view.save_totals()  # first, so that a restart never shows less than was scraped
+    return generate_latest(_Scrape(view, client, listed))
+
+
+class _Scrape(Collector):
+    def __init__(self, view: LiveView, client: Client, listed: Listed) -> None:
+        self._view = view
+        self._client = client
+        self._listed = listed
+        # Every known type starts at zero: `increase` cannot see a series' first value.
+        self._totals = {name: TypeTotals() for name in listed.types} | view.totals.types
+
+    def collect(self) -> Iterable[Metric]:
+        return [*self._now(), *self._runs(), *self._results()]
+
+    def _now(self) -> Iterator[Metric]:
+        view, history = self._view, self._view.history
+        waiting = len(history.queued.runs) + view.waiting_requests
+        yield _single("daemon_up", "Whether a daemon holds the project's lock.", self._client.daemon_running())
+        yield _single("config_valid", "Whether worker.toml has no mistake.", not self._listed.is_config_error)
+        yield _single("queue_depth", "Queued workers, and request files that no daemon has taken.", waiting)
+        yield _single("workers_running", "Workers that have started and not ended.", len(history.active.runs))
+        breakers = self._client.breakers()
+        is_open: Samples = {(name,): name in breakers and breakers[name].state != "closed" for name in self._totals}
+        yield _gauge("breaker_open", "Whether a type's breaker is open or half-open.", ["type"], is_open)
+        overdue: Samples = {(each.type, each.name): each.overdue for each in read_schedules(self._client)}
+        yield _gauge("schedule_overdue", "Whether a schedule has missed its time.", ["type", "schedule"], overdue)
+
+    def _runs(self) -> Iterator[Metric]:
+        runs = CounterMetricFamily("keysarium_runs", "Workers that have ended.", labels=["type", "result"])
+        for name, totals in self._totals.items():
+            for result, count in totals.results.items():
+                runs.add_metric([name, result], count)
+        yield runs
+        yield _histogram("run", "From a worker's start to its end.", {k: v.run for k, v in self._totals.items()})
+        yield _histogram("wait", "Time in the queue.", {k: v.wait for k, v in self._totals.items()})
+        successes: Samples = {(name,): each.last_success for name, each in self._totals.items() if each.last_success}
+        yield _gauge("last_success_timestamp_seconds", "When a type last completed a run.", ["type"], successes)
+
+    def _results(self) -> Iterator[Metric]:
+        history = self._view.history
+        found: Samples = {(name, severity): 0 for name in self._totals for severity in SEVERITIES}
+        found.update(Counter((each.type, each.severity) for each in self._view.problems.current()).items())
+        yield _gauge("open_findings", "Problems that nothing has cleared.", ["type", "severity"], found)
+        # A type that has left worker.toml could never change its last word.
+        current = [name for name in self._totals if name in self._listed.types or self._listed.error]
+        verdicts: Samples = {}
+        for name in current:
+            if name in history.results and (newest := history.results[name].runs[-1].status).verdict:
+                verdicts |= {(name, verdict): verdict == newest.verdict for verdict in VERDICTS}
+        yield _gauge("verdict", "1 for the verdict of a type's newest run.", ["type", "verdict"], verdicts)
+        scores: Samples = {
+            (name,): history.readings[name].runs[-1].readiness or 0 for name in current if name in history.readings
+        }
+        yield _gauge("readiness", "The newest readiness score, from 0 to 100.", ["type"], scores)
+
+
+def _single(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"keysarium_{name}", meaning, value)
+
+
+def _gauge(name: str, meaning: str, labels: list[str], samples: Samples) -> Metric:
+    gauge = GaugeMetricFamily(f"keysarium_{name}", meaning, labels=labels)
+    for values, value in samples.items():
+        gauge.add_metric([encodable(each) for each in values], value)
+    return gauge
+
+
+def _histogram(name: str, meaning: str, spreads: dict[str, Spread]) -> Metric:
+    histogram = HistogramMetricFamily(f"keysarium_{name}_duration_seconds", meaning, labels=["type"])
+    bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+    for worker_type, spread in spreads.items():
+        histogram.add_metric([worker_type], list(zip(bounds, accumulate(spread.counts), strict=True)), spread.seconds)
+    return histogram

@@ -1,0 +1,105 @@
+"""What a job left in its folder, read without following any link."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import BinaryIO, NamedTuple
+from urllib.parse import quote
+
+from starlette.responses import StreamingResponse
+
+from keysarium_worker.protocol.files import open_below, read_up_to
+from keysarium_worker.protocol.findings import Findings, read_findings
+from keysarium_worker.protocol.paths import WorkerFolder
+from keysarium_worker.protocol.text import decode, printable
+
+MOST_FILES = 200
+_MOST_ENTRIES = 2000  # folders and links too, so that no tree is walked for long
+_CHUNK = 1 << 16
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class OutputFile(NamedTuple):
+    name: str
+    address: str  # below the worker's own
+    size: int
+
+
+class Excerpt(NamedTuple):
+    text: str
+    is_cut: bool
+
+
+def findings_of(folder: WorkerFolder) -> Findings | None:
+    return None if os.path.islink(folder.path) or os.path.islink(folder.output) else read_findings(folder)
+
+
+def file_address(name: str) -> str:
+    return f"output/{quote(os.fsencode(name))}"
+
+
+def list_files(folder: WorkerFolder) -> tuple[list[OutputFile], bool]:
+    """The regular files below output/, and whether there may be more."""
+    entries = list(islice(_entries(folder.output), _MOST_ENTRIES))
+    files = []
+    for entry in entries:
+        with suppress(OSError):
+            if entry.is_file(follow_symlinks=False):
+                name = entry.path[len(folder.output) + 1 :]
+                files.append(OutputFile(name, file_address(name), entry.stat(follow_symlinks=False).st_size))
+    files.sort(key=lambda file: (file.name.count("/"), file.name))
+    return files[:MOST_FILES], len(files) > MOST_FILES or len(entries) == _MOST_ENTRIES
+
+
+def _entries(top: str) -> Iterator[os.DirEntry[str]]:
+    folders = [] if os.path.islink(top) else [top]
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as found:
+            for entry in found:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                yield entry
+
+
+def read_excerpt(folder: WorkerFolder, relative: str, limit: int, *, from_end: bool = False) -> Excerpt | None:
+    """The start or the end of a file, as text that is safe to show. None if it is no regular file of the folder."""
+    try:
+        descriptor = open_below(folder.path, relative)
+    except (OSError, UnicodeError):
+        return None
+    try:
+        left_out = max(0, os.fstat(descriptor).st_size - limit)
+        os.lseek(descriptor, left_out if from_end else 0, os.SEEK_SET)
+        raw = read_up_to(descriptor, limit)
+    finally:
+        os.close(descriptor)
+    if from_end and left_out:
+        raw = raw.partition(b"\n")[2] or raw
+    return Excerpt(printable(_TERMINAL_CODES.sub("", decode(raw, "replace"))), left_out > 0)
+
+
+def file_reply(folder: WorkerFolder, relative: str) -> StreamingResponse:
+    """Text is shown as plain text, whatever its name, and the rest is a download. Raises OSError."""
+    file = os.fdopen(open_below(folder.path, relative), "rb")
+    headers = {"Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox"}
+    is_text = _is_text(os.pread(file.fileno(), 4096, 0))
+    if not is_text:
+        name = quote(os.path.basename(relative), errors="replace")
+        headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
+    return StreamingResponse(_chunks(file), 200, headers, "text/plain" if is_text else "application/octet-stream")
+
+
+def _is_text(start: bytes) -> bool:
+    return b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    """Up to the size that it has now, since a running job may write faster than anyone reads."""
+    with file:
+        left = os.fstat(file.fileno()).st_size
+        while left > 0 and (chunk := file.read(min(left, _CHUNK))):
+            left -= len(chunk)
+            yield chunk

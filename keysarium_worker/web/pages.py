@@ -1,0 +1,96 @@
+"""The routes for people that only read."""
+
+import os
+from urllib.parse import unquote_to_bytes
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from keysarium_worker.protocol.findings import VERDICTS
+from keysarium_worker.protocol.paths import WorkerFolder
+from keysarium_worker.protocol.text import quoted
+from keysarium_worker.web import outputs
+from keysarium_worker.web.dashboard import STRIP_LENGTH, read_dashboard
+from keysarium_worker.web.replies import Renderer
+from keysarium_worker.web.reports import render_report
+from keysarium_worker.web.selection import WORKER_FILTERS, Selection
+from keysarium_worker.web.sources import Sources
+
+_WORKERS_A_PAGE = 50
+_MOST_FINDINGS = 200
+_LONGEST_REPORT = 128 * 1024
+_LONGEST_LOG = 64 * 1024
+
+
+class Pages:
+    def __init__(self, sources: Sources, renderer: Renderer) -> None:
+        self._sources = sources
+        self._renderer = renderer
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/", self.front),
+            Route("/workers", self.workers),
+            Route("/workers/{worker_id}", self.worker),
+            Route("/workers/{worker_id}/log", self.log),
+            Route("/workers/{worker_id}/output/{name:path}", self.output_file),
+        ]
+
+    def front(self, _request: Request) -> Response:
+        listed = self._sources.types.current()
+        with self._sources.view.quick() as view:
+            board = read_dashboard(view, self._sources.client, listed)
+        return self._renderer.page("front.html", board=board, strip_length=STRIP_LENGTH)
+
+    def workers(self, request: Request) -> Response:
+        selection = Selection("/workers", request.query_params, WORKER_FILTERS, _WORKERS_A_PAGE)
+        with self._sources.view.quick() as view:
+            page, types = selection.page_of_runs(view.history.everything.runs), sorted(view.history.results)
+        choices = {
+            "type": types,
+            "status": ["queued", "running", "completed", "failed", "stopped"],
+            "verdict": VERDICTS,
+        }
+        chosen = {name: ",".join(sorted(selection.wanted.get(name, ()))) for name in choices}
+        return self._renderer.page("workers.html", page=page, choices=choices, chosen=chosen)
+
+    def worker(self, request: Request) -> Response:
+        status, folder = self._sources.worker(request.path_params["worker_id"])
+        findings, (files, has_more_files) = outputs.findings_of(folder), outputs.list_files(folder)
+        report_name = findings.report.removeprefix("output/") if findings and findings.report else ""
+        report = outputs.read_excerpt(folder, f"output/{report_name}", _LONGEST_REPORT)
+        is_markdown = report_name.lower().endswith((".md", ".markdown"))
+        details = outputs.read_excerpt(folder, "error.log", _LONGEST_LOG)
+        return self._renderer.page(
+            "worker.html",
+            status=status,
+            params=self._sources.client.params(status.worker_id),
+            is_held_up=status.status == "queued" and not self._sources.client.daemon_running(),
+            findings=findings,
+            worst=sorted(findings.findings, key=lambda each: -each.rank)[:_MOST_FINDINGS] if findings else [],
+            report=report,
+            report_name=report_name,
+            report_address=report and outputs.file_address(report_name),
+            report_html=render_report(report.text) if report and is_markdown else None,
+            error_details=details.text.removeprefix(status.error or "").strip() if details else "",
+            log=outputs.read_excerpt(folder, "worker.log", _LONGEST_LOG, from_end=True),
+            files=files,
+            has_more_files=has_more_files,
+        )
+
+    def log(self, request: Request) -> Response:
+        return _file(self._sources.worker(request.path_params["worker_id"])[1], "worker.log")
+
+    def output_file(self, request: Request) -> Response:
+        # From the raw address, since decoding it as UTF-8 spoils a name that is not.
+        name = os.fsdecode(unquote_to_bytes(request.scope["raw_path"]).split(b"/", 4)[4])
+        return _file(self._sources.worker(request.path_params["worker_id"])[1], f"output/{name}")
+
+
+def _file(folder: WorkerFolder, relative: str) -> Response:
+    try:
+        return outputs.file_reply(folder, relative)
+    except OSError:
+        raise HTTPException(404, f"{folder.worker_id} has no regular file {quoted(relative)}") from None

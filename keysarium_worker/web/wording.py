@@ -1,0 +1,90 @@
+"""How times, sizes and workers are put into words on a page."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+from markupsafe import Markup, escape
+
+from keysarium_worker.protocol.files import to_json
+from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.text import one_line
+from keysarium_worker.protocol.times import format_duration, parse_time
+
+_SPANS = ((86400, "d"), (3600, "h"), (60, "min"))
+_VERDICT_WORDS = {"ok": "OK", "warn": "Warning", "fail": "Failing", "unknown": "Unknown"}
+SEVERITY_TONES = {"info": "info", "warning": "warn", "critical": "fail", "emergency": "fail"}
+
+
+def relative(moment: str | float | None) -> str:
+    """As in `3 min ago` or `in 2 h`. Coarse, so that a page does not flicker."""
+    seconds = moment if isinstance(moment, int | float) else parse_time(moment)
+    if seconds is None:
+        return ""
+    ahead = seconds - time.time()
+    for length, unit in _SPANS:
+        if abs(ahead) >= length:
+            span = f"{round(abs(ahead) / length)} {unit}"
+            return f"in {span}" if ahead > 0 else f"{span} ago"
+    return f"in {round(ahead)} s" if ahead >= 1 else "just now"
+
+
+def elapsed(status: WorkerStatus) -> str:
+    started = parse_time(status.started_at)
+    seconds = round(time.time() - started) if started and status.is_active else status.run_seconds
+    return "" if seconds is None else format_duration(seconds) if seconds else "0s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def size(count: int) -> str:
+    for length, unit in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")):
+        if count >= length:
+            return f"{count / length:.1f} {unit}"
+    return f"{count} B"
+
+
+def tone_of(status: WorkerStatus) -> str:
+    """`ok`, `warn`, `fail`, `unknown`, `busy` or `idle`: a colour and a sign."""
+    if status.status == "completed":
+        return status.verdict if status.verdict in _VERDICT_WORDS else "ok"
+    if status.is_active:
+        return "busy"
+    return {"failed": "fail", "unknown": "unknown"}.get(status.status, "idle")
+
+
+def result_of(status: WorkerStatus) -> str:
+    if status.status == "completed":
+        return _VERDICT_WORDS.get(status.verdict or "", "Completed")
+    if status.reason == "rejected":
+        return "Rejected"
+    return "Stopping" if status.status == "stop-requested" else status.status.capitalize()
+
+
+def worker_address(worker_id: str) -> str:
+    return f"/workers/{quote(worker_id, safe='', errors='replace')}"
+
+
+def with_code(text: str) -> Markup:
+    """A fix often holds a command between backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "address": worker_address,
+    "counted": counted,
+    "duration": format_duration,
+    "elapsed": elapsed,
+    "json": lambda value: to_json(value).decode().strip(),
+    "line": lambda value, limit=300: one_line(str(value), limit),
+    "relative": relative,
+    "result": result_of,
+    "severity_tone": SEVERITY_TONES.get,
+    "size": size,
+    "tone": tone_of,
+    "with_code": with_code,
+}
