@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -120,8 +121,7 @@ class Client(Overview):
             raise UnknownWorker(f"{status.worker_id} has no folder yet, so there is nowhere to ask it to stop")
         if not folder.stop_requested():
             touch(folder.stop)
-        if not status.is_active:
-            self._catch_up()
+        self._catch_up()
         return self.status(status.worker_id)
 
     def wait(
@@ -143,6 +143,7 @@ class Client(Overview):
             if status.retried_as and self._project.worker(status.retried_as).is_ours():
                 status = self.status(status.retried_as)
             elif no_retry_is_due:
+                self._catch_up(unless_newer_than=folder.status)
                 return status
         raise TimeoutError(f"{status.worker_id} is still {'to be retried' if status.is_final else status.status}")
 
@@ -157,7 +158,11 @@ class Client(Overview):
             return False
         return (status.status != "queued" or folder.stop_requested()) and not locks.is_held(folder.record)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, unless_newer_than: str | None = None) -> None:
+        """With no daemon, nobody else would bring the registry up to date."""
+        with suppress(OSError):
+            if unless_newer_than and os.path.getmtime(self._project.registry) > os.path.getmtime(unless_newer_than):
+                return
         if not self.daemon_running():
             update_offline(self._project, self._settings(), lambda _: None)
 

@@ -80,8 +80,8 @@ class Externals:
         if earlier and status.status == "unknown" and earlier.reason != "stale":  # caught in the middle of a write
             status = earlier
         if seen != followed.seen or earlier is None:
-            age = time.time() - (last_change(folder, status) or time.time())
-            followed.changed_at = time.monotonic() - max(0, age)
+            changed = last_change(folder, status)
+            followed.changed_at = time.monotonic() - (0 if changed is None else max(0, time.time() - changed))
         followed.seen, followed.status = seen, status
         self._judge(name, status)
 

@@ -71,8 +71,9 @@ class Daemon:
         try:
             self._recover()
             while self._heed_signals():
+                began = time.monotonic()
                 self._turn()
-                self._wait()
+                self._wait(began)
             self._attempt(self._record, self._write_registry)
             log.info("daemon stopped", left_running=len(self._roster.active), left_queued=len(self._roster.queue))
         finally:
@@ -102,7 +103,7 @@ class Daemon:
             )
         self._attempt(self._record, self._write_registry_if_due, self._alerting.send_if_due, self._housekeeping.go_on)
 
-    def _wait(self) -> None:
+    def _wait(self, turn_began: float) -> None:
         now = time.monotonic()
         deadlines = [self._rescan_at, self._registry_at]
         if self._needs_polling():
@@ -113,7 +114,7 @@ class Daemon:
                 self._pool.paused_until,
                 now + self._scheduler.next_due - time.time(),
             )
-            deadlines += [deadline for deadline in later if deadline and deadline > now]
+            deadlines += [deadline for deadline in later if deadline and deadline > turn_began]
         has_work = self._housekeeping.is_sweeping or (self._intake.has_backlog and not self._is_leaving)
         for key, _ in self._selector.select(0 if has_work else max(0, min(deadlines) - now)):
             if key.data is None:
@@ -163,7 +164,6 @@ class Daemon:
         self._rescan_at = now + _RESCAN
         if is_full := now >= self._full_rescan_at:
             self._full_rescan_at = now + _FULL_RESCAN
-            self._ledger.drop_aged()
         self._attempt(
             self._keep_home,
             self._refresh_settings,
@@ -173,6 +173,7 @@ class Daemon:
             self._intake.look_again,
             self._roster.poll_queued,
             lambda: self._externals.poll(finished_too=is_full),
+            self._ledger.drop_aged,
             self._scheduler.check_file,
             self._ledger.check_breakers_file,
             self._pool.keep_a_spare,

@@ -58,9 +58,11 @@ class Scheduler:
             now, slot = time.time(), self._slots.get(schedule.name)
             if slot and slot.pending:
                 self._create(schedule, slot)
-            elif (slot is None and schedule.cron) or (slot and _was_clock_set_back(schedule, slot, now)):
-                slot = self._set(schedule, Slot(now, slot.worker_id if slot else None))
-            due = now if slot is None else self._due_after(schedule, slot)
+            elif slot is None:  # an interval is due at once, and a cron line at its next time
+                slot = self._set(schedule, Slot(now - (schedule.every or 0)))
+            elif _was_clock_set_back(schedule, slot, now):
+                slot = self._set(schedule, Slot(now, slot.worker_id))
+            due = self._due_after(schedule, slot)
             start = first_active_moment(schedule, max(due, now)) if schedule.active_hours else due
             if start > now:
                 self.next_due = min(self.next_due, start)

@@ -43,6 +43,7 @@ class Ledger:
         self._warn = warn
         self._entries: dict[str, _Entry] = {}
         self._extra: dict[str, Any] = {}
+        self._aged_at = time.time()
         self._breakers_are_behind = False
         self._breakers_signature: Signature | None = None
         self.breakers = self._load_breakers()
@@ -147,7 +148,10 @@ class Ledger:
             self.registry_is_behind = True
 
     def drop_aged(self) -> None:
-        oldest = time.time() - LISTED_FOR
+        """Looks once a minute by the wall clock, and so at once after a sleep."""
+        if abs((now := time.time()) - self._aged_at) < 60:
+            return
+        self._aged_at, oldest = now, now - LISTED_FOR
         for worker_id in [name for name, entry in self._entries.items() if entry.ended and entry.ended < oldest]:
             self.forget(worker_id)
 

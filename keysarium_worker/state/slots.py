@@ -20,7 +20,7 @@ OVERDUE_AFTER = 60
 
 @dataclass(slots=True)
 class Slot:
-    at: float  # the last slot that was taken; for a cron line that never ran, when it was first seen
+    at: float  # the last slot that was taken; before the first run, what the first one is counted from
     worker_id: str | None = None
     pending: bool = False  # the slot is taken, and that worker's folder may not exist yet
 

@@ -1,0 +1,121 @@
+"""A full disk, damaged files, and a log that nobody reads."""
+
+import json
+import os
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.support.faults import QUICK, await_rescans
+from tests.support.site import GATED, Site, shell_worker
+from tests.support.waiting import eventually, is_alive
+
+
+@pytest.fixture
+def small_site(tmp_path):
+    """A site whose project is on a disk of 2 MB."""
+    disk = tmp_path.resolve() / "project"
+    disk.mkdir()
+    mounted = subprocess.run(
+        ["sh", "-c", 'mount -t tmpfs -o size=2m tmpfs "$0"', disk], capture_output=True, check=False
+    )
+    if mounted.returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    site = Site(disk.parent)
+    try:
+        yield site
+        site.close()
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(site):
+    with suppress(OSError), open(site.root / "ballast", "ab", buffering=0) as ballast:
+        while True:
+            ballast.write(b"x" * 4096)
+
+
+def test_a_full_disk_delays_and_loses_nothing(small_site):
+    site = small_site
+    site.configure("[daemon]\nmax_concurrent = 2", QUICK, shell_worker("slow", GATED.replace("do ", "do echo more; ")))
+    site.serve()
+    jobs = {name: site.wait_started(site.drop("slow", name))["pid"] for name in ("stopped", "ending")}
+    site.wait_listed(site.drop("quick", "waiting"), "queued")
+    site.write("late", json.dumps({"type": "quick", "worker_id": "late"}))
+    fill(site)
+
+    (site.root / "late").rename(site.workers / "late.json")
+    (site.workers / "stopped/stop-requested").touch()
+    (site.root / "go-ending").touch()
+
+    eventually(lambda: not any(map(is_alive, jobs.values())) and "could not be taken" in site.log())
+    assert len(site.statuses()) == len(site.registry()) == 3 and site.events()
+    (site.root / "ballast").unlink()
+    ends = {"stopped": "stopped", "ending": "completed", "waiting": "completed", "late": "completed"}
+    assert [site.wait_listed(name, state)["reason"] for name, state in ends.items()] == [None] * 4
+    assert [site.starts(name) for name in ends] == [1] * 4
+    assert [site.events(name)[-1]["event"] for name in ends] == list(ends.values())
+
+
+def test_a_daemon_starts_on_a_full_disk_and_runs_what_waits_once_there_is_room(small_site):
+    site = small_site
+    site.configure("[daemon]\nmax_concurrent = 1", QUICK, shell_worker("slow", GATED))
+    site.serve()
+    site.wait_started(site.drop("slow", "first"))
+    site.wait_listed(site.drop("quick", "w"), "queued")
+    site.kill_daemon()
+    site.write("go", "")
+    site.wait("first")
+    fill(site)
+
+    site.serve()
+
+    eventually(lambda: "stays queued" in site.log())
+    (site.root / "ballast").unlink()
+    assert (site.wait_listed("w", "completed")["reason"], site.starts("w")) == (None, 1)
+
+
+def test_a_damaged_registry_is_rebuilt_and_kept_aside(site):
+    site.configure(QUICK)
+    site.cli("run", "quick", "--id", "w")
+    registry = site.workers / "registry.json"
+    whole = registry.read_text()
+    registry.write_text(whole[:50])
+    site.serve()
+    assert list(site.registry()) == ["w"]
+
+    for damage in ("", "[1]", whole.replace("completed", "running")):
+        registry.write_text(damage)
+        eventually(lambda: registry.exists() and '"status": "completed"' in registry.read_text())
+    registry.unlink()
+    site.wait_listed("w", "completed")
+
+    assert sorted(path.read_text() for path in site.workers.glob("registry.json.damaged-*")) == sorted(
+        [whole[:50], "", "[1]"]
+    )
+    assert [event["event"] for event in site.events("w")] == ["queued", "running", "completed"]
+
+
+def test_an_idle_daemon_leaves_the_registry_alone(site):
+    site.serve()
+    written = (site.workers / "registry.json").stat()
+    await_rescans(site, 2)
+    assert json.loads((site.workers / "registry.json").read_text())["workers"] == []
+    assert (site.workers / "registry.json").stat().st_mtime_ns == written.st_mtime_ns
+
+
+@pytest.mark.parametrize("stream", ["unread", "closed", "full"])
+def test_a_log_that_cannot_be_written_stops_nothing(site, stream):
+    site.configure(QUICK)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writer, b"x" * 4096)
+    os.set_blocking(writer, True)
+    with open(reader, "rb") as unread, open(writer, "wb") as pipe, open("/dev/full", "wb") as full:
+        if stream == "closed":
+            unread.close()
+        site.spawn("serve", stderr=full if stream == "full" else pipe)
+        site.wait_listed(site.drop("quick", "w"), "completed")

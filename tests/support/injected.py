@@ -1,0 +1,42 @@
+"""The command line with a movable clock or broken file events: `python injected.py [ARGUMENTS]`.
+
+TEST_CLOCK_FILE holds the seconds to add to the wall clock. TEST_EVENTS is `none`, `error` or `overflow`.
+"""
+
+import errno
+import os
+import time
+
+real_time = time.time
+
+
+def shifted_time():
+    with open(os.environ["TEST_CLOCK_FILE"]) as offset:
+        return real_time() + float(offset.read())
+
+
+def break_events(how):
+    from watchdog.events import EventsLostEvent
+    from watchdog.observers import Observer
+    from watchdog.observers.api import EventEmitter
+
+    def refuse(self):
+        raise OSError(errno.EMFILE, "inotify instance limit reached")
+
+    deliver = EventEmitter.queue_event
+    if how == "error":
+        Observer.start = refuse
+    elif how == "none":
+        EventEmitter.queue_event = lambda self, event: None
+    else:
+        EventEmitter.queue_event = lambda self, event: deliver(self, EventsLostEvent(self.watch.path))
+
+
+if __name__ == "__main__":
+    if "TEST_CLOCK_FILE" in os.environ:
+        time.time = shifted_time
+    if "TEST_EVENTS" in os.environ:
+        break_events(os.environ["TEST_EVENTS"])
+    from keysarium_worker.cli import main
+
+    main()
