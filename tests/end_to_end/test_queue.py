@@ -1,0 +1,131 @@
+"""Order, limits, reloading and retention."""
+
+import json
+import os
+import subprocess
+import time
+
+from keysarium_worker.protocol.times import timestamp
+from tests.support.faults import INJECTED, QUICK, Clock, await_rescans
+from tests.support.site import GATED, shell_worker
+from tests.support.waiting import eventually
+
+ONE_AT_A_TIME = "[daemon]\nmax_concurrent = 1"
+SLOW = shell_worker("slow", GATED)
+
+
+def test_higher_priority_starts_first_then_the_oldest_also_across_a_restart(site):
+    site.configure(ONE_AT_A_TIME, SLOW, shell_worker("note", 'echo "$WORKER_ID" >> "$STATE_DIR/order"'))
+    site.serve()
+    site.wait_started(site.drop("slow", "first"))
+    for worker_id, priority in [("z", 0), ("low", -1), ("y", 0), ("high", 5), ("x", 0)]:
+        site.wait(site.drop("note", worker_id, priority=priority), "queued")
+    site.kill_daemon()
+    site.drop("note", "top", priority=9)
+    site.write("go", "")
+
+    site.serve()
+
+    site.wait_listed("low", "completed")
+    assert (site.state / "note/order").read_text().split() == ["top", "high", "z", "y", "x", "low"]
+    assert list(site.registry()) == ["first", "z", "low", "y", "high", "x", "top"]
+
+
+def test_requests_past_a_limit_are_refused(site):
+    site.configure(ONE_AT_A_TIME + "\nmax_queued = 1", SLOW)
+    site.serve()
+    site.wait_started(site.drop("slow", "running"))
+    site.wait(site.drop("slow", "waiting"), "queued")
+    assert "max_queued is 1" in site.run("slow", "third")["error"]
+
+    site.configure('[daemon]\nmax_concurrent = 2\nwhen_full = "reject"', SLOW)
+
+    site.wait_started("waiting")
+    assert "limit of 2 workers" in site.run("slow", "fourth")["error"]
+    eventually(lambda: json.loads((site.workers / "registry.json").read_text())["max_concurrent"] == 2)
+
+
+def test_the_config_is_reloaded_and_a_mistake_keeps_the_last_good_one(site):
+    site.serve()
+    site.configure(QUICK)
+    assert site.run("quick", "at-once")["status"] == "completed"
+
+    site.configure(QUICK, "retries = -1")
+
+    assert site.run("quick", "still")["status"] == "completed"
+    await_rescans(site)
+    (line,) = [json.loads(line) for line in site.log().splitlines() if "mistake" in line]
+    assert "worker.toml: workers.quick.retries: expected" in line["error"]
+    assert "workers.quick.retries" in site.cli("serve", expect=2).stderr
+
+
+def test_a_queued_worker_whose_type_is_removed_is_refused_with_its_bytes(site):
+    site.configure(ONE_AT_A_TIME, SLOW, QUICK)
+    site.serve()
+    site.wait_started(site.drop("slow", "first"))
+    site.wait(site.drop("quick", "w"), "queued")
+    site.configure(ONE_AT_A_TIME, SLOW)
+    site.write("go", "")
+    assert "unknown type 'quick'" in site.wait("w")["error"]
+    assert (site.workers / "w/request.rejected").read_text() == '{"type": "quick", "worker_id": "w"}'
+
+
+def test_a_manual_run_is_listed_and_counted_by_the_daemon(site):
+    site.configure(ONE_AT_A_TIME, SLOW, QUICK)
+    site.serve()
+    run = site.spawn("run", "slow", "--id", "manual", stderr=subprocess.DEVNULL)
+    site.wait_listed("manual", "running")
+    site.wait_listed(site.drop("quick", "w"), "queued")
+    site.write("go", "")
+    assert (run.wait(30), site.wait("w")["status"], site.starts("manual")) == (0, "completed", 1)
+    assert [event["event"] for event in site.events("manual")] == ["queued", "running", "completed"]
+
+
+def test_old_entries_leave_and_old_folders_are_deleted(site):
+    site.configure(QUICK, shell_worker("other", "true"))
+    site.serve()
+    days_old = {"fresh": 0, "day": 2, "month": 31, "s-older": 9, "s-newest": 8, "s-other": 40}
+    for name in days_old:
+        site.run("other" if name == "s-other" else "quick", name)
+    site.kill_daemon()
+    for name, days in days_old.items():
+        changes = {"completed_at": timestamp(time.time() - days * 86400)}
+        changes |= {"trigger": "schedule", "schedule": "s"} if name.startswith("s-") else {}
+        (site.workers / name / "status.json").write_text(json.dumps(site.status(name) | changes))
+    os.utime(site.write(".keysarium/workers/ext/status.json", '{"status": "completed"}'), (1, 1))
+    assert site.cli_json("prune", "--dry-run")["deleted"] == ["month", "s-older"]
+    site.configure('[daemon]\nkeep_finished = "forever"')
+    assert site.cli_json("prune", "--dry-run")["deleted"] == ["s-older"]
+    site.configure("")
+
+    site.serve()
+
+    assert list(site.registry()) == ["fresh"]
+    eventually(lambda: site.folders() == ["day", "ext", "fresh", "s-newest", "s-other"])
+    assert site.cli_json("prune", "--older-than", "0")["deleted"] == ["day", "fresh"]
+    eventually(lambda: site.registry() == {})
+
+
+def test_a_finished_entry_ages_out_under_a_running_daemon(site):
+    clock = Clock(site)
+    site.configure(QUICK)
+    site.serve(command=INJECTED)
+    site.wait_listed(site.drop("quick", "w"), "completed")
+    clock.jump(25 * 3600)
+    eventually(lambda: site.registry() == {})
+    assert site.folders() == ["w"]
+
+
+def test_a_run_never_dirties_a_checkout(site):
+    site.configure(QUICK)
+    site.cli("init", "-q", command=["git"])
+    site.cli("run", "quick")
+    assert site.cli("status", "--porcelain", "-uall", command=["git"]).stdout == "?? .keysarium/worker.toml\n"
+
+
+def test_the_event_log_is_rotated_by_size(site):
+    site.configure(QUICK)
+    (site.workers / "events.jsonl").write_text(old := json.dumps({"event": "x" * (5 << 20)}) + "\n")
+    site.cli("run", "quick", "--id", "w")
+    assert (site.workers / "events.jsonl.1").read_text() == old
+    assert [event["event"] for event in site.events()] == ["queued", "running", "completed"]

@@ -1,0 +1,70 @@
+import pytest
+from markdown_it import MarkdownIt
+from pydantic import BaseModel
+
+from keysarium_worker.client import ConfigError, RequestError
+from keysarium_worker.sdk import Context, Model, WorkerError, markdown, worker
+from keysarium_worker.sdk.testing import call_worker
+
+
+class Params(BaseModel):
+    limit: int = 1
+
+
+class Settings(Model):
+    unit: str = "GB"
+
+
+@worker
+def counter(ctx: Context, params: Params, settings: Settings) -> str:
+    ctx.progress("counting")
+    count = len(list(ctx.state_dir.iterdir())) + 1
+    (ctx.state_dir / str(count)).touch()
+    ctx.checked("count/")
+    if count > params.limit:
+        ctx.finding("count/high", "critical", f"{count} {settings.unit}")
+    ctx.metric("count", count)
+    ctx.report(f"# {count}")
+    return f"counted {count}"
+
+
+def test_an_author_can_call_a_worker_from_a_test(tmp_path):
+    first, second = call_worker(counter, tmp_path), call_worker(counter, tmp_path, settings={"unit": "MB"})
+    assert (first.verdict, first.summary, first.report, first.phases) == ("ok", "counted 1", "# 1", ["counting"])
+    assert (second.verdict, second.findings[0].message, second.metrics) == ("fail", "2 MB", {"count": 2})
+    assert second.json("findings.json")["checked"] == ["count/"]
+
+
+def test_a_plain_pydantic_model_refuses_what_pydantic_would_pass_over(tmp_path):
+    with pytest.raises(RequestError, match="did you mean 'limit'"):
+        call_worker(counter, tmp_path, params={"limt": 2})
+    with pytest.raises(RequestError, match="not true or false"):
+        call_worker(counter, tmp_path, params={"limit": True})
+    with pytest.raises(ConfigError, match=r"workers\.counter\.units"):
+        call_worker(counter, tmp_path, settings={"units": "MB"})
+
+
+def test_a_task_has_no_verdict_and_a_check_that_could_not_look_is_never_ok(tmp_path):
+    assert call_worker(worker(check=False)(lambda ctx: "done"), tmp_path, worker_type="task").verdict is None
+    blind = call_worker(lambda ctx: ctx.unchecked("db/", "it is down"), tmp_path, worker_type="blind")
+    assert (blind.verdict, blind.summary) == ("unknown", "could not check db/: it is down")
+
+
+def test_output_stays_in_its_folder(tmp_path):
+    with pytest.raises(WorkerError, match="not a path inside output/"):
+        call_worker(lambda ctx: ctx.write("../status.json", "x"), tmp_path, worker_type="escape")
+
+
+@pytest.mark.parametrize(
+    "hostile",
+    ["*a* _b_ `c` ~~d~~", "[a](b) ![a](b) <b>x</b>", "# h", "- i", "1. i", "> q", "---", "&amp;", "a|b\\", "a_b.md"],
+)
+def test_a_users_text_stays_text_in_a_report(hostile):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+    def pieces(source):
+        return [(child.type, child.content) for token in parser.parse(source) for child in token.children or ()]
+
+    assert pieces(markdown.text(hostile)) == [("text", hostile)]
+    assert pieces(markdown.code(hostile)) == [("code_inline", hostile)]
+    assert pieces(markdown.table(["h"], [[hostile]])) == [("text", "h"), ("text", hostile)]
