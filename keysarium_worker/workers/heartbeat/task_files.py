@@ -13,6 +13,7 @@ from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observati
 from keysarium_worker.workers.heartbeat.settings import TaskFile
 
 LARGEST_FILE = 64 << 20
+JOURNAL_SUFFIXES = (".jsonl", ".ndjson")
 # Tried in turn where the settings name no key.
 LIST_KEYS = ("tasks", "items", "jobs", "queue")
 ID_KEYS = ("id", "task_id", "name")
@@ -64,23 +65,29 @@ def _moment(value: object) -> float | None:
 
 def _entries(document: Any, store: TaskFile) -> list[tuple[str, Any]]:
     """Each task with the name that it has if it states no id."""
-    if (listed := _value(document, store.list_key, LIST_KEYS)) is not None:
-        is_list = isinstance(listed, list | dict) and _value(document, store.status_key, STATUS_KEYS) is None
-        document = listed if store.list_key or is_list or _value(document, store.id_key, ID_KEYS) is None else document
-    elif store.list_key:
+    listed = _value(document, store.list_key, LIST_KEYS)
+    if store.list_key and listed is None:
         raise ValueError(f"it has nothing under {store.list_key!r}")
+    # A journal of one line is one task, which may have `items` of its own.
+    has_id = _value(document, store.id_key, ID_KEYS) is not None
+    has_status = isinstance(_value(document, store.status_key, STATUS_KEYS), str)
+    is_store = store.list_key or _value(document, LIST_KEYS[0]) is not None or not (has_id and has_status)
+    if listed is not None and is_store:
+        document, has_status = listed, False
     if isinstance(document, list):
         return [(f"#{number}", entry) for number, entry in enumerate(document, 1)]
     if not isinstance(document, dict):
         raise ValueError("it holds no list of tasks")
-    is_one_task = isinstance(_value(document, store.status_key, STATUS_KEYS), str)
-    return [("#1", document)] if is_one_task else list(document.items())
+    return [("#1", document)] if has_status else list(document.items())
 
 
 def _parse(text: str, store: TaskFile) -> tuple[list[tuple[str, Any]], list[str]]:
     """The entries, and what is wrong with the rest. Raises ValueError if nothing can be used."""
+    if not text.strip():
+        # A journal starts empty, but an empty JSON file is what a failed write leaves.
+        return [], [] if store.path.lower().endswith(JOURNAL_SUFFIXES) else ["it is empty"]
     try:
-        document = json.loads(text) if text.strip() else []
+        document = json.loads(text)
     except ValueError as error:
         entries, broken = [], []
         for number, line in enumerate(text.split("\n"), 1):
@@ -114,7 +121,7 @@ def read_tasks(text: str, store: TaskFile) -> tuple[list[Task], list[str]]:
         for name, entry in merged.items()
         if isinstance(status := _value(entry, store.status_key, STATUS_KEYS), str)
     ]
-    if without := len(merged) - len(tasks):
+    if not faults and (without := len(merged) - len(tasks)):
         faults.append(f"no status in {without:,} of {counted(len(merged), 'task')}; check list_key and status_key")
     return tasks, faults
 

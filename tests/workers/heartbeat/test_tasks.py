@@ -127,7 +127,7 @@ MOVING = {"id": "b", "status": "RUNNING", "updated_at": FRESH}
     "content",
     [
         [STUCK, MOVING],
-        {"version": 2, "status": "ok", "tasks": [STUCK, MOVING]},
+        {"name": "plan", "status": "ok", "tasks": [STUCK, MOVING]},
         {"a": {"status": "Blocked", "updatedAt": OLD}},
         {"Tasks": {"a": {" Status ": " in_progress ", "Updated At": "2030-03-17 19:00:00+02:00"}}},
         STUCK,
@@ -167,6 +167,7 @@ def test_attempts_at_their_limit_are_a_retry_loop(tmp_path):
         ('{"tasks": [\n{"id": 1,}\n]}', {}, "it is not JSON"),
         ('{"tasks": [\n{"id": 1, "status": "done"}\n', {}, "not JSON"),
         ("[" * 100_000, {}, "recursion"),
+        ("", {}, "it is empty"),
         ("7", {}, "no list of tasks"),
         ({"tasks": []}, {"list_key": "work"}, "nothing under 'work'"),
         ([{"id": 1, "phase": "running"}], {}, "no status in 1 of 1 task"),
@@ -184,7 +185,12 @@ def test_one_broken_line_hides_no_other(tmp_path):
 
 
 def test_an_empty_store_has_no_tasks(tmp_path):
-    assert judged(tmp_path, "") == judged(tmp_path, {"tasks": []}) == judged(tmp_path, {}) == ([], [])
+    assert judged(tmp_path, {"tasks": []}) == judged(tmp_path, {}) == ([], [])
+
+
+def test_an_empty_journal_has_no_tasks(home):
+    home.write("tasks.jsonl", "")
+    assert home.found("", task_files="tasks.jsonl") == {}
 
 
 def test_a_fifo_is_unchecked(home):
