@@ -219,9 +219,10 @@ def test_a_name_that_is_not_utf8_is_reported_once(home, make_key, on_linux):
     assert home.beat().json("heartbeat.json")["result"] == "HEARTBEAT_OK"
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can read anything")
 def test_an_unreadable_file_or_folder_is_unchecked(home):
-    home.write("closed.txt", "x").chmod(0)
+    (file := home.write("closed.txt", "x")).chmod(0)
+    if os.access(file, os.R_OK):
+        pytest.skip("this user can read anything")
     (folder := home.write("closed/a.txt", "x").parent).chmod(0)
     gaps = {gap.key for gap in home.beat(required="closed/a.txt").unchecked}
     folder.chmod(0o700)
