@@ -1,0 +1,248 @@
+"""10,000 requests while the daemon, its runners and its fork server are killed at random: `make soak`.
+
+The promises are checked from marks that the jobs leave themselves, not from the daemon's own account.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.queues import until
+
+_CONFIG = """
+[workers.command]
+command = ["sh", "job.sh"]
+[workers.python]
+python = "job:run"
+"""
+# A mark is `start` or `end`, the request's number and the worker's id.
+_COMMAND = """
+number=$(tr -dc 0-9 < "$PARAMS_FILE")
+echo "start $number $WORKER_ID" >> "$STATE_DIR/marks"
+case $number in *0) setsid sleep 86400 & ;; *2) sleep 0.05 ;; esac
+echo "end $number $WORKER_ID" >> "$STATE_DIR/marks"
+case $number in *4) exit 7 ;; esac
+"""
+_PYTHON = """
+import os, time
+def run(ctx, params):
+    def mark(what):
+        with open(ctx.state_dir / "marks", "a") as marks:
+            marks.write(f"{what} {params['n']} {ctx.worker_id}\\n")
+    mark("start")
+    if params["n"] % 10 == 1 and os.fork() == 0:
+        os.setsid()
+        time.sleep(86400)
+    time.sleep(0.05 if params["n"] % 10 == 3 else 0)
+    mark("end")
+"""
+_STEADY_ROUNDS, _STEADY_SIZE = 4, 1000
+_MOST_BYTES_PER_WORKER = 1500  # a listed worker's registry line stays in memory for a day
+
+
+class Soak:
+    def __init__(self, root: Path, seed: int) -> None:
+        self.root = root
+        self.workers = root / ".keysarium/workers"
+        self.workers.mkdir(parents=True)
+        for name, content in ((".keysarium/worker.toml", _CONFIG), ("job.sh", _COMMAND), ("job.py", _PYTHON)):
+            (root / name).write_text(content)
+        self.random = random.Random(seed)
+        self.sent = 0
+        self.kills: Counter[str] = Counter()
+        self.orphaned: set[str] = set()  # the workers whose lock a killed runner held
+        self.torn_reads = 0
+        self.is_over = threading.Event()
+        self.bystander = subprocess.Popen(["sleep", "86400"], cwd="/", start_new_session=True)
+        self.daemon = self._serve()
+
+    def _serve(self) -> "subprocess.Popen[bytes]":
+        environment = os.environ | {"HOME": str(self.root), "CLAUDE_CONFIG_DIR": str(self.root), "SOAK": str(self.root)}
+        with open(self.root / "daemon.log", "ab") as log:
+            command = [sys.executable, "-m", "keysarium_worker", "--project", str(self.root), "serve"]
+            return subprocess.Popen(command, env=environment, stderr=log)
+
+    def send(self, count: int) -> None:
+        for number in range(self.sent, self.sent + count):
+            request = {"type": "python" if number % 2 else "command", "params": {"n": number}, "meta": {"n": number}}
+            (self.workers / f"r{number}.json").write_text(json.dumps(request))
+        self.sent += count
+
+    def processes(self) -> list[psutil.Process]:
+        """All that this soak started. A Python job shows only its token, and is known by its folder."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                is_ours = process.environ().get("SOAK") == str(self.root) or process.cwd() == str(self.root)
+                if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+    def kill_one(self) -> None:
+        role = self.random.choices(["daemon", "kw-runner", "kw-forkserver"], [25, 60, 15])[0]
+        if role == "daemon":
+            self.daemon.kill()
+            self.daemon.wait()
+            self.kills[role] += 1
+            started = self._starts()
+            self.daemon = self._serve()
+            if self.random.random() < 0.8:  # or else the next kill may come in the middle of its recovery
+                until(lambda: self._starts() > started)
+            return
+        with suppress(psutil.Error, IndexError):
+            victim = self.random.choice([each for each in self.processes() if _role_of(each) == role])
+            victim.suspend()  # so that what it holds is still true when it dies
+            try:
+                until(lambda: victim.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE), pause=0.001)
+                self.orphaned |= {
+                    Path(file.path).parent.name for file in victim.open_files() if file.path.endswith("/.record")
+                }
+            finally:
+                victim.kill()
+            self.kills[role] += 1
+
+    def _starts(self) -> int:
+        return (self.root / "daemon.log").read_bytes().count(b"daemon started")
+
+    def keep_reading(self) -> None:
+        while not self.is_over.wait(0.2):
+            with suppress(FileNotFoundError):
+                try:
+                    for entry in json.loads((self.workers / "registry.json").read_bytes())["workers"][-30:]:
+                        json.loads((self.workers / entry["worker_id"] / "status.json").read_bytes())
+                except ValueError:
+                    self.torn_reads += 1
+
+    def drain(self) -> None:
+        def is_drained() -> bool:
+            entries = json.loads((self.workers / "registry.json").read_bytes())["workers"]
+            return len(entries) >= self.sent and all(entry["completed_at"] for entry in entries)
+
+        with suppress(TimeoutError):
+            until(is_drained, 300, pause=0.5)
+
+    def footprint(self) -> tuple[int, int]:
+        time.sleep(4)  # runners beyond the spare leave after two idle seconds
+        daemon = psutil.Process(self.daemon.pid)
+        return daemon.memory_info().rss, daemon.num_fds()
+
+    def close(self) -> None:
+        self.is_over.set()
+        for process in (self.daemon, self.bystander):
+            process.kill()
+            process.wait()
+        for left in self.processes():
+            with suppress(psutil.Error):
+                left.kill()
+
+
+def _role_of(process: psutil.Process) -> str:
+    """A fork server that replaces a dead one is a fresh interpreter, and has that for its name."""
+    return "kw-forkserver" if "forkserver" in process.cmdline() else process.name()
+
+
+def count_faults(soak: Soak) -> dict[str, int]:
+    statuses: list[dict[str, Any]] = [json.loads(path.read_bytes()) for path in soak.workers.glob("[!.]*/status.json")]
+    folders = Counter(status["meta"].get("n") for status in statuses)
+    lines = [
+        line.split()
+        for path in soak.root.glob(".keysarium/worker-state/*/marks")
+        for line in path.read_text().splitlines()
+    ]
+    starts, ends = (Counter(int(line[1]) for line in lines if line[0] == what) for what in ("start", "end"))
+    lost = [status for status in statuses if status["reason"] == "lost"]
+
+    def is_wrong(status: dict[str, Any]) -> bool:
+        number = status["meta"].get("n", 0)
+        expected = ("failed", 7) if number % 10 == 4 else ("completed", 0)
+        return (status["status"], status["exit_code"]) != expected or ends[number] != 1
+
+    listed = {
+        entry["worker_id"]: entry["status"]
+        for entry in json.loads((soak.workers / "registry.json").read_bytes())["workers"]
+    }
+    return {
+        "vanished": sum(folders[number] == 0 for number in range(soak.sent)),
+        "doubled": sum(folders[number] > 1 or starts[number] > 1 for number in range(soak.sent)),
+        "unfinished": sum(status["completed_at"] is None for status in statuses),
+        "leaked": len(soak.processes()),
+        "lost with its runner alive": sum(status["worker_id"] not in soak.orphaned for status in lost),
+        "wrong result": sum(is_wrong(status) for status in statuses if status["reason"] != "lost"),
+        "wrong in the registry": sum(listed.get(status["worker_id"]) != status["status"] for status in statuses),
+        "half-written reads": soak.torn_reads,
+        "strangers signalled": int(soak.bystander.poll() is not None),
+        "internal errors": (soak.root / "daemon.log").read_bytes().count(b"internal error"),
+        "lost (allowed)": sum(status["worker_id"] in soak.orphaned for status in lost),
+    }
+
+
+def storm(root: Path, requests: int, kills: int, seed: int) -> bool:
+    soak = Soak(root, seed)
+    try:
+        threading.Thread(target=soak.keep_reading).start()
+        while (done := soak.kills.total()) < kills:
+            soak.send(requests * (done + 1) // kills - soak.sent)
+            time.sleep(soak.random.uniform(0, 0.08))
+            soak.kill_one()
+        soak.drain()
+        soak.daemon.terminate()
+        soak.daemon.wait()
+        with suppress(TimeoutError):
+            until(lambda: not soak.processes(), 10, pause=0.2)
+        counts = count_faults(soak)
+    finally:
+        soak.close()
+    print(f"{soak.sent:,} requests, seed {seed}; kills: " + ", ".join(f"{n} {role}" for role, n in soak.kills.items()))
+    for name, count in counts.items():
+        print(f"  {name}: {count}")
+    return not any(count for name, count in counts.items() if name != "lost (allowed)")
+
+
+def steady(root: Path, seed: int) -> bool:
+    """A killed daemon starts afresh, which would hide a leak. So one daemon also lives through rounds of work."""
+    soak, samples = Soak(root, seed), []
+    try:
+        until((soak.workers / "registry.json").exists)
+        for _ in range(_STEADY_ROUNDS):
+            soak.send(_STEADY_SIZE)
+            soak.drain()
+            samples.append(soak.footprint())
+    finally:
+        soak.close()
+    growth = (samples[-1][0] - samples[0][0]) / (_STEADY_SIZE * (_STEADY_ROUNDS - 1))
+    print(f"one daemon, after each {_STEADY_SIZE:,} requests:")
+    print(
+        f"  RSS in MiB: {', '.join(f'{rss / 2**20:.1f}' for rss, _ in samples)} ({growth:.0f} bytes per listed worker)"
+    )
+    print(f"  descriptors: {', '.join(str(descriptors) for _, descriptors in samples)}")
+    return growth <= _MOST_BYTES_PER_WORKER and samples[-1][1] <= samples[0][1]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--kills", type=int, default=1_000)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="kw-soak-") as scratch:
+        base = Path(scratch).resolve()
+        is_clean = storm(base / "storm", options.requests, options.kills, options.seed)
+        is_flat = steady(base / "steady", options.seed)
+    print("The soak is clean." if is_clean and is_flat else "THE SOAK FAILED.")
+    return int(not (is_clean and is_flat))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
