@@ -69,6 +69,10 @@ class _Batch:
         kinds = {
             name: getattr(import_module(f"{__package__}.{_MODULES[name]}"), name) for name in {p.type for p in due}
         }
+        if any(_MODULES[name] == "web" for name in kinds):
+            from keysarium_worker.probes.web import warm_up
+
+            await warm_up(due, self._around)
         self._tasks = {probe.name: asyncio.create_task(self._attempt(probe, kinds[probe.type])) for probe in due}
         for name, result in self._results.items():
             if result.state == "down":

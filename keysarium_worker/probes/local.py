@@ -48,9 +48,13 @@ def _look_at(probe: Probe, around: Surroundings) -> Up:
 
 
 def _time_in(text: str, key: str) -> float:
-    value = value_at(parse_json(text), key)
-    if (number := as_number(value)) is not None:
-        return number / 1000 if number > _MILLISECONDS_FROM else number
-    if (moment := parse_time(value)) is None:
+    if (moment := moment_of(value_at(parse_json(text), key))) is None:
         raise Down(f"{key} is not a time in ISO 8601 or since the epoch")
     return moment
+
+
+def moment_of(value: object) -> float | None:
+    """A time as other programs write it: ISO 8601, or seconds or milliseconds since the epoch."""
+    if (number := as_number(value)) is None:
+        return parse_time(value)
+    return number / 1000 if number > _MILLISECONDS_FROM else number

@@ -7,13 +7,14 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, field_validator, model_validator
 
 from keysarium_worker.config.model import normal_key, validate
 from keysarium_worker.protocol.text import one_line, quoted, unknown_name
 from keysarium_worker.sdk import Duration, Model, PositiveDuration, VariableName, argument_list
 
 Criticality = Literal["critical", "high", "medium", "low"]
+Component = Literal["infrastructure", "code_quality", "config_sync", "docs", "security"]
 State = Literal["up", "down", "blocked", "unchecked", "wrong"]
 
 MOST_PROBES = 2000
@@ -51,7 +52,7 @@ class ProbeKeys(Model):
     interval: Duration = Field(0, description="For how long a result is reused.")
     depends_on: list[str] = Field(default_factory=list, description="While one of these is down, this is blocked.")
     group: str = Field("service", min_length=1, max_length=100, description="Its heading in the report.")
-    component: Literal["infrastructure", "code_quality", "config_sync", "docs", "security"] = "infrastructure"
+    component: Component = Field("infrastructure", description="The part of the readiness score that it counts in.")
 
     url: Text | None = None
     url_env: VariableName | None = Field(None, description="The variable that holds the URL.")
@@ -97,8 +98,12 @@ class Probe(ProbeKeys):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _never_refused(cls, given: Any, _handler: Any) -> "Probe":
-        return given if isinstance(given, cls) else cls.read(given)
+    def _never_refused(cls, given: Any, handler: ModelWrapValidatorHandler["Probe"]) -> "Probe":
+        if isinstance(given, Probe) or (read := cls.read(given))._mistake is None:
+            return handler(given)
+        probe = handler({"name": "?", "type": read.type})  # `Probe(...)` must get the handler's own instance
+        probe.name, probe._mistake = read.name, read._mistake
+        return probe
 
     @classmethod
     def read(cls, given: Any, place: str | None = None, spelling: dict[str, str] | None = None) -> "Probe":
@@ -106,13 +111,19 @@ class Probe(ProbeKeys):
         try:
             keys = validate(ProbeKeys, given, _HERE)
             _check_together(keys)
-            probe = cls.model_construct(keys.model_fields_set, **vars(keys))
         except ValueError as error:
             written = {normal_key(str(key)): value for key, value in given.items()} if isinstance(given, dict) else {}
-            name = written.get("name")
-            probe = cls.model_construct(name=str(name).strip()[:100] if type(name) in (str, int) else "", type="file")
-            probe._mistake = re.sub(rf"(?<={_HERE}\.)\w+", lambda key: (spelling or {}).get(key[0], key[0]), str(error))
+            mistake = re.sub(rf"(?<={_HERE}\.)\w+", lambda key: (spelling or {}).get(key[0], key[0]), str(error))
+            return cls.wrong(written.get("name"), mistake, place)
+        probe = cls.model_construct(keys.model_fields_set, **vars(keys))
         probe._place = place
+        return probe
+
+    @classmethod
+    def wrong(cls, name: object, mistake: str, place: str | None) -> "Probe":
+        """A probe that never runs. `mistake` starts with the key."""
+        probe = cls.model_construct(name=str(name).strip()[:100] if type(name) in (str, int) else "", type="file")
+        probe._mistake, probe._place = mistake if mistake.startswith(_HERE) else f"{_HERE}.{mistake}", place
         return probe
 
 

@@ -7,10 +7,11 @@ import ipaddress
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from urllib.request import getproxies, proxy_bypass
 
+import anyio
 import httpx2
 
 from keysarium_worker.probes.attempt import Down, Surroundings, Up, variable
@@ -26,14 +27,27 @@ _WEBSOCKET_CLOSE = b"\x88\x82\0\0\0\0\x03\xe8"  # a masked close frame with code
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # trusts nobody; spares plain HTTP the loading of authorities
 
 
+async def warm_up(probes: Iterable[Probe], around: Surroundings) -> None:
+    """Load what the first request would, so that it counts in no probe's latency."""
+    await httpx2.AsyncHTTPTransport(verify=_NO_TLS).aclose()
+    await anyio.sleep(0)  # the client's transport, which loads its asyncio half at first use
+    for probe in probes:
+        with suppress(Exception):  # the probe itself will report it
+            if probe.type in ("http", "websocket") and _url_of(probe).scheme == "https":
+                around.tls(probe.ca_file)
+
+
 async def http(probe: Probe, around: Surroundings) -> Up:
     async with exchange(probe, around) as (response, warning):
-        status = response.status_code
-        if not (status in probe.expect_status if probe.expect_status else response.is_success):
-            raise Down(f"HTTP {status}, expected {' or '.join(map(str, probe.expect_status)) or '2xx'}")
+        check_status(probe, response)
         if probe.expect_text or probe.expect_json:
             check_content(probe, await read_body(response, None if probe.expect_json else probe.expect_text))
-        return Up(f"HTTP {status}", warning)
+        return Up(f"HTTP {response.status_code}", warning)
+
+
+def check_status(probe: Probe, response: httpx2.Response) -> None:
+    if not (response.status_code in probe.expect_status if probe.expect_status else response.is_success):
+        raise Down(f"HTTP {response.status_code}, expected {' or '.join(map(str, probe.expect_status)) or '2xx'}")
 
 
 async def websocket(probe: Probe, around: Surroundings) -> Up:

@@ -1,0 +1,31 @@
+"""Reading the bodies of URLs, with the limits, the proxy rule and the care for secrets of an `http` probe."""
+
+import asyncio
+from collections.abc import Sequence
+
+from keysarium_worker.probes.attempt import Down, Surroundings, failure_of
+from keysarium_worker.probes.model import Probe
+from keysarium_worker.probes.secrets import Secrets
+from keysarium_worker.probes.side_by_side import run_loop
+from keysarium_worker.probes.web import check_status, exchange, read_body
+from keysarium_worker.sdk import Context, one_line
+
+
+def fetch_all(targets: Sequence[Probe], ctx: Context, deadline: float) -> list[str | Down]:
+    """For each `http` probe, its body or why there is none."""
+    around, secrets = Surroundings(ctx), Secrets(targets)
+
+    async def fetch(target: Probe) -> str | Down:
+        try:
+            async with asyncio.timeout(deadline), exchange(target, around) as (response, _):
+                check_status(target, response)
+                return await read_body(response)
+        except TimeoutError:
+            return Down("no answer by the deadline")
+        except Exception as error:
+            return Down(one_line(secrets.hide(str(failure_of(error)))))
+
+    async def side_by_side() -> list[str | Down]:
+        return await asyncio.gather(*map(fetch, targets))
+
+    return run_loop(side_by_side())
