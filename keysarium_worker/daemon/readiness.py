@@ -19,7 +19,7 @@ class Readiness:
 
     def refresh(self, is_followed: bool) -> None:
         seen = signature(self._path) if is_followed else None
-        if seen is not None and time.time() - seen[1] / 1e9 > _BELIEVED_FOR:
+        if seen is not None and abs(time.time() - seen[1] / 1e9) > _BELIEVED_FOR:  # a clock may have been set back
             seen = None
         if seen == self._seen:
             return

@@ -1,0 +1,164 @@
+"""Config integrity: files that parse, copies that match, and worker types that load."""
+
+import hashlib
+import os
+import re
+import time
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import orjson
+
+from keysarium_worker.sdk import DamagedState, decode, read_bytes, read_state, write_state
+from keysarium_worker.workers.observer.assessment import Assessment, Mark
+from keysarium_worker.workers.observer.programs import Git, TypeState
+from keysarium_worker.workers.observer.settings import PUBLIC_FOLDER, WORKER_TOML, Settings
+from keysarium_worker.workers.observer.yaml_check import yaml_mistake
+
+LARGEST_FILE = 8 << 20
+# Of JSON and TOML only these count: many other JSON files, such as tsconfig.json, may hold comments.
+_CONFIG = re.compile(
+    r".*\.ya?ml|configs/.*\.(json|toml)|\.keysarium\.json|\.mcp\.json|\.claude/settings(\.local)?\.json", re.I | re.S
+)
+_FOREIGN_NAMES = frozenset({".git", ".hg", ".svn", "node_modules", "site-packages", "__pycache__", ".tox", ".cache"})
+_FOREIGN_PATHS = frozenset({".keysarium/workers", ".keysarium/worker-state", PUBLIC_FOLDER, ".claude/worktrees"})
+_VALID_FILE = "valid-configs.json"
+
+
+@dataclass(slots=True)
+class Configs:
+    mistakes: dict[str, str | None] = field(default_factory=dict)  # for each file that was read; None if it is valid
+    unread: dict[str, str] = field(default_factory=dict)  # the cause; the path "" stands for all that is left
+    copies: dict[str, str | None] = field(default_factory=dict)  # how each differs from its original
+    edited: set[str] = field(default_factory=set)
+    known_valid: int = 0  # the files that did not have to be parsed again
+
+
+def read_configs(project: Path, state_dir: Path, settings: Settings, ends: float) -> Configs:
+    git, found = Git(project, ends), Configs()
+    for original, copies in settings.synced.items():
+        for copy in copies:
+            found.copies[copy] = _difference(project, original, copy)
+    known: set[str] = set()
+    with suppress(DamagedState):  # only a cache
+        known = read_state(state_dir / _VALID_FILE, lambda saved: set(saved["digests"])) or set()
+    valid = set()
+    edited = git.edited()
+    for path in _walk(project, settings.ignore, git.ignored_folders(), found):
+        if time.monotonic() > ends:
+            found.unread[""] = "the deadline came before all files were checked"
+            valid |= known
+            break
+        if not _CONFIG.fullmatch(path) or _is_ignored(path, settings.ignore):
+            continue
+        try:
+            raw = read_bytes(project / path, LARGEST_FILE)
+        except OSError as error:
+            found.unread[path] = f"{path} cannot be read: {error.strerror}"
+            continue
+        kind = path.rpartition(".")[2].lower()
+        digest = kind + hashlib.sha256(raw).hexdigest()[:24]
+        found.known_valid += digest in known
+        found.mistakes[path] = None if digest in known else _mistake_in(raw, kind)
+        if found.mistakes[path] is None:
+            valid.add(digest)
+    found.edited = edited & {*found.mistakes, WORKER_TOML, *settings.synced, *found.copies}
+    if valid != known:
+        with suppress(OSError):
+            write_state(state_dir / _VALID_FILE, {"digests": valid})
+    return found
+
+
+def _is_ignored(path: str, patterns: list[str]) -> bool:
+    tidy = [pattern.removeprefix("./").rstrip("/") for pattern in patterns]
+    return any(fnmatchcase(path, each) or fnmatchcase(path, each.removeprefix("**/")) for each in tidy)
+
+
+def _walk(project: Path, ignore: list[str], ignored_by_git: set[str], found: Configs) -> Iterator[str]:
+    """The project's own folders and files. Links to folders are not followed."""
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(project / folder) as entries:
+                is_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+        except OSError as error:
+            found.unread[folder] = f"{folder} cannot be listed: {error.strerror}"
+            continue
+        if folder and "pyvenv.cfg" in is_folder:
+            continue
+        if "Chart.yaml" in is_folder:  # a Helm chart's templates become YAML only once they are rendered
+            is_folder.pop("templates", None)
+        for name in sorted(is_folder):
+            path = folder + name
+            if not is_folder[name]:
+                yield path
+            elif not (
+                name in _FOREIGN_NAMES or path in _FOREIGN_PATHS or path in ignored_by_git or _is_ignored(path, ignore)
+            ):
+                pending.append(f"{path}/")
+
+
+def _mistake_in(raw: bytes, kind: str) -> str | None:
+    try:
+        text = decode(raw)
+        if kind == "json":
+            orjson.loads(text)
+        elif kind == "toml":
+            tomllib.loads(text)
+        else:
+            return yaml_mistake(text)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        return f"line {line}: not UTF-8 text"
+    except orjson.JSONDecodeError as error:
+        return f"line {error.lineno}: {error.msg}"
+    except ValueError as error:
+        return str(error)
+    except RecursionError:
+        return "nested too deeply"
+    return None
+
+
+def _difference(project: Path, original: str, copy: str) -> str | None:
+    contents = []
+    for path in (original, copy):
+        try:
+            raw = read_bytes(project / os.path.expanduser(path), LARGEST_FILE)
+        except OSError as error:
+            return f"cannot be compared: {path}: {error.strerror}"
+        try:
+            contents.append(decode(raw).rstrip("\n").encode())  # how an editor saves text is no difference
+        except UnicodeDecodeError:
+            contents.append(raw)
+    return None if contents[0] == contents[1] else f"differs from {original}"
+
+
+def judge_configs(configs: Configs) -> Assessment:
+    result = Assessment(unchecked={f"config/{path}": why for path, why in configs.unread.items()})
+    for path, mistake in sorted(configs.mistakes.items()):
+        result.marks.append(Mark("config_sync", path, 0 if mistake else 1, mistake or ""))
+        if mistake:
+            result.find(f"config/{path}", "warning", path, mistake)
+    for path, difference in configs.copies.items():
+        result.marks.append(Mark("config_sync", path, 0 if difference else 1, difference or ""))
+        if difference:
+            result.find(f"config-copy/{path}", "warning", path, difference)
+    for path in sorted(configs.edited):
+        result.find(f"config-edit/{path}", "info", path, "has an edit that is not committed")
+    return result
+
+
+def judge_types(types: list[TypeState], has_worker_toml: bool) -> Assessment:
+    result, broken = Assessment(), [each for each in types if each.error]
+    for each in broken:
+        fix = "Mend its code, or its table in worker.toml."
+        result.find(f"type/{each.name}", "critical", f"worker type {each.name}", each.error or "", fix)
+    if has_worker_toml:
+        own = ", ".join(each.name for each in broken if each.kind != "built-in")
+        result.marks.append(Mark("config_sync", WORKER_TOML, 0 if own else 1, own and f"does not load: {own}"))
+    return result

@@ -1,0 +1,110 @@
+"""The required docs: they exist, are not stale, and their relative links resolve."""
+
+import glob
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote
+
+from keysarium_worker.sdk import format_duration, read_text
+from keysarium_worker.workers.observer.assessment import Assessment, Mark
+from keysarium_worker.workers.observer.programs import Git
+from keysarium_worker.workers.observer.settings import Settings
+
+USUAL_DOCS = ("readme.md", "claude.md", "agents.md")
+MOST_DOCS = 1000
+_LARGEST_DOC = 1 << 20
+_MARKDOWN = (".md", ".markdown", ".mdx")
+_HTML_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
+_HTML_LINK = re.compile(r"""\s(?:href|src)=["']([^"']{1,2000})["']""", re.I)
+_NOT_A_FILE = re.compile(r"[a-z][a-z0-9+.-]*:|//", re.I)
+_MOST_NAMED = 5
+
+
+@dataclass(slots=True)
+class Doc:
+    path: str
+    exists: bool = True
+    is_stale: bool = False
+    links: dict[str, bool] = field(default_factory=dict)  # whether each target exists
+    unread: str | None = None
+
+
+def read_docs(project: Path, settings: Settings, ends: float) -> list[Doc]:
+    if settings.required_docs is None:
+        paths = sorted(name for name in os.listdir(project) if name.lower() in USUAL_DOCS)
+    else:
+        paths = list(dict.fromkeys(path for each in settings.required_docs for path in _matches(project, each)))
+    fresh_from = time.time() - settings.docs_stale_after
+    # A clone gives every file a new mtime, so git's history counts too.
+    inside = [path for path in paths[:MOST_DOCS] if not path.startswith(("/", ".."))]
+    old = Git(project, ends).unchanged_since(fresh_from, inside)
+    docs = [_read_doc(project, path, fresh_from, path in old) for path in paths[:MOST_DOCS]]
+    return docs + [Doc("", unread=f"only the first {MOST_DOCS:,} docs are checked")] * (len(paths) > MOST_DOCS)
+
+
+def _matches(project: Path, pattern: str) -> list[str]:
+    pattern = os.path.normpath(pattern)
+    if os.path.lexists(project / pattern):
+        return [pattern]
+    return sorted(islice(glob.iglob(pattern, root_dir=project, recursive=True), MOST_DOCS + 1)) or [pattern]
+
+
+def _read_doc(project: Path, path: str, fresh_from: float, is_old_in_git: bool) -> Doc:
+    file = project / path
+    try:
+        is_stale = file.stat().st_mtime < fresh_from or (is_old_in_git and not file.is_symlink())
+        targets = set(links_in(read_text(file, _LARGEST_DOC))) if path.lower().endswith(_MARKDOWN) else set()
+    except (FileNotFoundError, NotADirectoryError):
+        return Doc(path, exists=False)
+    except OSError as error:
+        return Doc(path, unread=f"{path} cannot be read: {error.strerror}")
+    links = {}
+    for target in sorted(targets):
+        place = Path(os.path.normpath(project / target[1:] if target.startswith("/") else file.parent / target))
+        if place.is_relative_to(project):  # ../../issues is a link of the hosting site
+            links[target] = os.path.exists(place)
+    return Doc(path, is_stale=is_stale, links=links)
+
+
+def links_in(markdown: str) -> Iterator[str]:
+    """The paths that it links to, outside code."""
+    from markdown_it import MarkdownIt
+
+    for block in MarkdownIt().enable("table").parse(markdown):
+        for token in (block, *(block.children or ())):
+            targets = [str(token.attrs[name]) for name in ("href", "src") if name in token.attrs]
+            if token.type.startswith("html"):
+                targets += _HTML_LINK.findall(_HTML_COMMENT.sub("", token.content))
+            for target in targets:
+                if not _NOT_A_FILE.match(target) and (path := unquote(re.split("[#?]", target)[0])):
+                    yield path
+
+
+def judge_docs(docs: list[Doc], settings: Settings) -> Assessment:
+    """A doc earns a third each for existing, for being fresh, and for its links."""
+    result = Assessment()
+    for doc in docs:
+        key = f"docs/{doc.path}/" if doc.path else "docs/"
+        if doc.unread:
+            result.unchecked[key] = doc.unread
+            continue
+        faults: dict[str, tuple[float, str]] = {}
+        if not doc.exists:
+            faults["missing"] = (1, "is required, and does not exist")
+        if doc.is_stale:
+            faults["stale"] = (1 / 3, f"has not changed for over {format_duration(settings.docs_stale_after)}")
+        if broken := [target for target, exists in doc.links.items() if not exists]:
+            more = f" and {len(broken) - _MOST_NAMED} more" if len(broken) > _MOST_NAMED else ""
+            named = ", ".join(broken[:_MOST_NAMED]) + more
+            faults["links"] = (len(broken) / len(doc.links) / 3, f"links to what does not exist: {named}")
+        for name, (_, message) in faults.items():
+            is_unasked = name == "stale" and settings.required_docs is None
+            result.find(key + name, "info" if is_unasked else "warning", doc.path, message)
+        share = 1 - sum(loss for loss, _ in faults.values())
+        result.marks.append(Mark("docs", doc.path, share, "; ".join(message for _, message in faults.values())))
+    return result

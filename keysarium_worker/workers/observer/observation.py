@@ -1,0 +1,167 @@
+"""From what was read to what it means. Nothing here touches the world."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from keysarium_worker.sdk import Finding, timestamp
+from keysarium_worker.workers.observer.assessment import Assessment
+from keysarium_worker.workers.observer.breakers import Breaker, Probed, judge_probes
+from keysarium_worker.workers.observer.configs import judge_configs, judge_types
+from keysarium_worker.workers.observer.costs import cost_today, judge_cost
+from keysarium_worker.workers.observer.docs import judge_docs
+from keysarium_worker.workers.observer.reading import World
+from keysarium_worker.workers.observer.resources import judge_resources
+from keysarium_worker.workers.observer.runs import (
+    SECURITY,
+    Errors,
+    count_errors,
+    judge_code_quality,
+    judge_runs,
+    judge_security,
+    statistics,
+)
+from keysarium_worker.workers.observer.score import Readiness, judge_readiness, readiness_of
+from keysarium_worker.workers.observer.settings import Settings
+from keysarium_worker.workers.observer.setup import Setup
+from keysarium_worker.workers.observer.sources import hit_rates
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    at: float
+    setup: Setup
+    world: World
+    probed: list[Probed]
+    readiness: Readiness
+    findings: list[Finding]  # the gravest first
+    unchecked: dict[str, str]
+    errors: Errors
+    cost: float | None
+    workers: dict[str, dict[str, Any]]
+    hit_rates: dict[str, float]
+
+    @property
+    def alerts(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.rank]
+
+    @property
+    def figures(self) -> dict[str, float | None]:
+        """Not `cost_usd`, which would count today's cost once more with every run."""
+        states = [each.result.state for each in self.probed]
+        return {
+            "readiness": self.readiness.score,
+            **{f"{name}_percent": usage.percent if usage else None for name, usage in self.world.resources.items()},
+            "error_rate_percent": self.errors.percent,
+            "cost_today_usd": self.cost,
+            **{f"probes_{state}": states.count(state) for state in ("up", "down", "blocked")},
+        }
+
+    @property
+    def summary(self) -> str:
+        score, mode = self.readiness.score, self.readiness.mode
+        parts = ["no readiness score" if score is None else f"readiness {score:g} ({mode})"]
+        if self.probed:
+            parts.append(f"{sum(each.result.ok for each in self.probed)} of {len(self.probed)} probes up")
+        if causes := [alert for alert in self.alerts if alert.key != "readiness"]:
+            parts.append(
+                f"{causes[0].subject}: {causes[0].message}" + (f" (and {len(causes) - 1} more)" if causes[1:] else "")
+            )
+        elif self.unchecked:
+            parts.append(f"not checked: {next(iter(self.unchecked.values()))}")
+        return "; ".join(parts)
+
+
+def judge(
+    world: World, setup: Setup, settings: Settings, breakers: dict[str, Breaker], own_type: str, now: float
+) -> Observation:
+    thresholds, finished = setup.thresholds, world.runs.finished
+    probed = []
+    for probe, result in zip(setup.probes, world.probes, strict=True):
+        breaker = breakers[result.name]
+        probed.append(Probed(probe, result, breaker.failures, breaker.state(now, thresholds.breaker_cooldown)))
+    errors, cost = count_errors(finished, now, own_type), cost_today(finished, world.ledger, now)
+    found = Assessment(unchecked=world.unread | {f"metrics/{name}": why for name, why in world.numbers.gaps.items()})
+    if "runs/" in world.unread:
+        found.unchecked |= dict.fromkeys(("cost/", SECURITY), world.unread["runs/"])
+    for part in (
+        judge_probes(probed),
+        setup.assessment,
+        judge_configs(world.configs),
+        judge_types(world.types, setup.has_worker_toml) if world.types is not None else Assessment(),
+        judge_docs(world.docs, settings),
+        judge_code_quality(finished, settings.code_quality, now),
+        judge_security(world.runs.security),
+        judge_runs(world.runs, errors, thresholds, own_type),
+        judge_cost(cost, world.ledger, thresholds),
+        judge_resources(world.resources, thresholds),
+    ):
+        found.add(part)
+    readiness = readiness_of(found.marks, thresholds)
+    found.add(judge_readiness(readiness, thresholds))
+    return Observation(
+        at=now,
+        setup=setup,
+        world=world,
+        probed=probed,
+        readiness=readiness,
+        findings=sorted(found.findings, key=lambda finding: -finding.rank),
+        unchecked=found.unchecked,
+        errors=errors,
+        cost=cost,
+        workers=statistics(finished, now),
+        hit_rates=hit_rates(world.runs.metrics)
+        | hit_rates(world.numbers.values)
+        | _own_hit_rates(world, probed, own_type),
+    )
+
+
+def _own_hit_rates(world: World, probed: list[Probed], own_type: str) -> dict[str, float]:
+    reusable = [each.result.reused for each in probed if each.probe.interval]
+    counts = {
+        "probes": (sum(reusable), len(reusable)),
+        "configs": (world.configs.known_valid, len(world.configs.mistakes)),
+    }
+    return {f"{own_type}/{name}": round(hits / total, 4) for name, (hits, total) in counts.items() if total}
+
+
+def document_of(seen: Observation, worker_id: str, verdict: str) -> dict[str, Any]:
+    """observer-report.json."""
+    return {
+        "at": timestamp(seen.at),
+        "worker_id": worker_id,
+        "verdict": verdict,
+        "score": seen.readiness.score,
+        "mode": seen.readiness.mode,
+        "components": seen.readiness.components,
+        "losses": seen.readiness.losses,
+        "probes": list(map(_probe_entry, seen.probed)),
+        "alerts": list(map(asdict, seen.alerts)),
+        "unchecked": [{"key": key, "why": why} for key, why in seen.unchecked.items()],
+        "breakers": {f"probe/{each.result.name}": each.breaker for each in seen.probed if each.result.state != "wrong"}
+        | {f"worker/{name}": state for name, state in sorted(seen.world.runs.breakers.items())},
+        "thresholds": {
+            name: {"value": getattr(seen.setup.thresholds, name), "source": origin}
+            for name, origin in seen.setup.origins.items()
+        },
+        "metrics": {
+            **seen.figures,
+            "workers": seen.workers,
+            "cache_hit_rates": seen.hit_rates,
+            "sources": seen.world.numbers.values,
+        },
+    }
+
+
+def _probe_entry(each: Probed) -> dict[str, Any]:
+    result, is_sound = each.result, each.result.state != "wrong"
+    return {
+        "name": result.name,
+        "ok": result.ok,
+        "state": result.state,
+        "latency_ms": result.latency_ms,
+        "message": result.message,
+        "warning": result.warning,
+        **{key: getattr(each.probe, key) if is_sound else None for key in ("type", "group", "criticality")},
+        "checked_at": timestamp(result.checked_at),
+        "failures": each.failures,
+    }

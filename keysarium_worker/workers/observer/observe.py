@@ -1,0 +1,38 @@
+"""One run: read, judge, and write it down."""
+
+import time
+
+from keysarium_worker.sdk import Context, cause_of
+from keysarium_worker.workers.observer.breakers import advance_breakers
+from keysarium_worker.workers.observer.observation import document_of, judge
+from keysarium_worker.workers.observer.publish import one_run_at_a_time, publish
+from keysarium_worker.workers.observer.reading import read_world
+from keysarium_worker.workers.observer.report import render
+from keysarium_worker.workers.observer.settings import PUBLIC_FOLDER, Settings
+from keysarium_worker.workers.observer.setup import read_setup
+
+
+def observe(ctx: Context, settings: Settings, began: float) -> str:
+    setup = read_setup(ctx.project, settings)
+    world = read_world(ctx, settings, setup, began)
+    ctx.progress("reporting")
+    with one_run_at_a_time(ctx.state_dir):
+        now = time.time()
+        breakers = advance_breakers(ctx.state_dir, world.probes, setup, now, setup.assessment)
+        seen = judge(world, setup, settings, breakers, ctx.type, now)
+        for finding in seen.findings:
+            ctx.finding(finding.key, finding.severity, finding.message, subject=finding.subject, fix=finding.fix)
+        for key, why in seen.unchecked.items():
+            ctx.unchecked(key, why)
+        document = document_of(seen, ctx.worker_id, ctx.verdict)
+        try:
+            publish(ctx.project / PUBLIC_FOLDER, document, seen.figures)
+        except OSError as error:  # a full disk is what the report is there to tell
+            ctx.finding("state/published", "warning", f"cannot be written: {cause_of(error)}", subject=PUBLIC_FOLDER)
+    ctx.score(seen.readiness.score)
+    for name, value in seen.figures.items():
+        ctx.metric(name, value)
+        print(f"info: {name} is {'not measured' if value is None else format(value, 'g')}")
+    ctx.write("observer-report.json", document)
+    ctx.report(render(seen), "observer-report.md")
+    return seen.summary

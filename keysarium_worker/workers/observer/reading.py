@@ -1,0 +1,86 @@
+"""Reading everything side by side, so that whatever hangs, the rest is there by the deadline."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from subprocess import TimeoutExpired
+from typing import TypeVar
+
+from keysarium_worker.probes import ProbeResult, run_probes
+from keysarium_worker.probes.side_by_side import Abandonable
+from keysarium_worker.sdk import Context, WorkerError, cause_of
+from keysarium_worker.workers.observer.configs import Configs, read_configs
+from keysarium_worker.workers.observer.costs import Ledger, read_ledger
+from keysarium_worker.workers.observer.docs import Doc, read_docs
+from keysarium_worker.workers.observer.programs import TypeState, read_types
+from keysarium_worker.workers.observer.resources import TITLES, Usage, read_resources
+from keysarium_worker.workers.observer.runs import Runs, read_runs
+from keysarium_worker.workers.observer.settings import Settings
+from keysarium_worker.workers.observer.setup import Setup
+from keysarium_worker.workers.observer.sources import Numbers, read_sources
+
+T = TypeVar("T")
+
+_RESERVE = 2.0  # of the deadline, for the job's start and for the report
+_HEAD_START = 1.0  # for the probes, whose latency must not include the wait for this process's other work
+_LAST_WORD = 0.3  # for a reader that stops at the deadline to hand over what it has
+
+
+@dataclass(frozen=True, slots=True)
+class World:
+    resources: dict[str, Usage | None]
+    probes: list[ProbeResult]
+    configs: Configs
+    types: list[TypeState] | None
+    docs: list[Doc]
+    runs: Runs
+    ledger: Ledger
+    numbers: Numbers
+    unread: dict[str, str]  # the cause, by the start of the keys that it hides
+
+
+def read_world(ctx: Context, settings: Settings, setup: Setup, began: float) -> World:
+    ends, now = began + settings.deadline - min(_RESERVE, settings.deadline / 4), time.time()
+    threads, probes_done, unread = Abandonable(), threading.Event(), {}
+
+    def soon(read: Callable[[], T]) -> Future[T]:
+        return threads.submit(lambda: (probes_done.wait(min(_HEAD_START, settings.deadline / 8)), read())[1])
+
+    def taken(future: Future[T], key: str, what: str, otherwise: T, until: float = ends + _LAST_WORD) -> T:
+        try:
+            return future.result(max(0, until - time.monotonic()))
+        except (TimeoutError, TimeoutExpired):
+            unread[key] = f"{what} could not be read by the deadline"
+        except Exception as error:
+            unread[key] = f"{what} could not be read: {cause_of(error)}"
+            if not isinstance(error, OSError | WorkerError):
+                traceback.print_exc()
+        return otherwise
+
+    ctx.progress("measuring resources")  # first, or the CPU that it measured would be its own
+    measuring = threads.submit(read_resources, ctx.project, ctx.state_dir, settings.deadline / 10)
+    resources = taken(measuring, "resource/", "resources", dict.fromkeys(TITLES), (began + ends) / 2)
+    configs = soon(lambda: read_configs(ctx.project, ctx.state_dir, settings, ends))
+    types: Future[list[TypeState] | None] = soon(lambda: read_types(ctx.project, ends))
+    docs = soon(lambda: read_docs(ctx.project, settings, ends))
+    runs = soon(lambda: read_runs(ctx.overview, now))
+    ledger = soon(lambda: read_ledger(ctx.project, settings.cost_ledger, now))
+    numbers = soon(lambda: read_sources(settings.metrics, ctx, ends))
+    ctx.progress("probing")
+    probes = run_probes(setup.probes, ctx, ends - time.monotonic())
+    probes_done.set()
+    ctx.progress("reading the project")
+    return World(
+        resources,
+        probes,
+        taken(configs, "config", "the config files", Configs()),
+        taken(types, "type/", "the worker types", None),
+        taken(docs, "docs/", "the docs", []),
+        taken(runs, "runs/", "the workers' folders", Runs()),
+        taken(ledger, "cost/", "the cost ledger", Ledger()),
+        taken(numbers, "metrics/", "the metrics sources", Numbers()),
+        unread,
+    )

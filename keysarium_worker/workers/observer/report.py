@@ -1,0 +1,169 @@
+"""The report for people."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from keysarium_worker.sdk import format_duration
+from keysarium_worker.sdk.markdown import table, text
+from keysarium_worker.workers.observer.breakers import Probed
+from keysarium_worker.workers.observer.observation import Observation
+from keysarium_worker.workers.observer.resources import TITLES
+from keysarium_worker.workers.observer.runs import FEWEST_RUNS
+from keysarium_worker.workers.observer.score import WEIGHTS
+
+_MOST_LINES = 50
+_MOST_LOSSES = 10
+_NOTHING_TO_MEASURE = {
+    "infrastructure": "no probe has a result",
+    "code_quality": "no lint or test results",
+    "config_sync": "no config file was read",
+    "docs": "no doc was read",
+    "security": "no recent, complete heartbeat",
+}
+_NONE = "n/a"
+_MORE = "more in observer-report.json"
+
+
+def render(seen: Observation) -> str:
+    score, mode = seen.readiness.score, seen.readiness.mode
+    title = "No readiness score" if score is None else f"Readiness {score:g} of 100: {mode}"
+    sections = {
+        "Findings": _findings(seen),
+        "Not checked": _bullets([text(why) for why in dict.fromkeys(seen.unchecked.values())]),
+        "Score": _score(seen),
+        "Probes": _probes(seen.probed),
+        "Thresholds": _thresholds(seen),
+        "Workers in the last 24 hours": _workers(seen),
+        "Cache hit rates": _bullets([f"{text(name)}: {rate:.0%}" for name, rate in seen.hit_rates.items()]),
+        "Metrics of other systems": _sources(seen),
+    }
+    parts = [f"# {title}"]
+    for heading, blocks in sections.items():
+        if body := "\n\n".join(blocks):
+            parts += [f"## {heading}", body]
+    return "\n\n".join(parts) + "\n"
+
+
+def _bullets(lines: Sequence[str], most: int = _MOST_LINES) -> Iterator[str]:
+    if lines:
+        more = [f"and {len(lines) - most} {_MORE}"] if len(lines) > most else []
+        yield "\n".join(f"- {line}" for line in [*lines[:most], *more])
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    if rows:
+        yield table(header, rows[:_MOST_LINES])
+    if len(rows) > _MOST_LINES:
+        yield f"And {len(rows) - _MOST_LINES} {_MORE}."
+
+
+def _findings(seen: Observation) -> Iterator[str]:
+    yield from _bullets(
+        [
+            f"**{each.severity}** {text(each.subject)}: {text(each.message)}"
+            + (f". {text(each.fix)}" if each.fix else "")
+            for each in seen.findings
+        ]
+    )
+
+
+def _score(seen: Observation) -> Iterator[str]:
+    rows, lists = [], []
+    for name, value in seen.readiness.components.items():
+        losses = [loss for loss in seen.readiness.losses if loss.component == name]
+        note = f"lost {sum(loss.points for loss in losses):.1f} points" if losses else ""
+        rows.append((name, WEIGHTS[name], _number(value), _NOTHING_TO_MEASURE[name] if value is None else note))
+        if losses:
+            lines = [f"{loss.points:.1f} for {text(loss.subject)}: {text(loss.why, 200)}" for loss in losses]
+            lists += [f"Points lost in {name}:", *_bullets(lines, _MOST_LOSSES)]
+    yield table(("component", "weight", "score", "note"), rows)
+    yield from lists
+
+
+def _probes(probed: list[Probed]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for each in probed:
+        groups["not run" if each.result.state == "wrong" else each.probe.group].append(each)
+    for group, members in groups.items():
+        yield f"### {text(group)}: {sum(each.result.ok for each in members)} of {len(members)} up"
+        members.sort(key=lambda each: (each.result.ok, each.result.blocked, not each.result.warning))
+        yield from _table(("probe", "state", "latency", "detail"), list(map(_probe_row, members)))
+
+
+def _probe_row(each: Probed) -> tuple[str, ...]:
+    result = each.result
+    details = [
+        "see the findings" if result.state == "wrong" else result.message.removeprefix("blocked: "),
+        result.warning,
+        each.breaker != "closed" and f"breaker {each.breaker}",
+        result.reused and "from an earlier run",
+    ]
+    latency = _seconds(None if result.latency_ms is None else result.latency_ms / 1000)
+    return result.name, result.state, latency, "; ".join(detail for detail in details if detail)
+
+
+def _thresholds(seen: Observation) -> Iterator[str]:
+    limits, errors, budget = seen.setup.thresholds, seen.errors, seen.setup.thresholds.daily_budget_usd
+
+    def origin(*names: str) -> str:
+        return ", ".join(dict.fromkeys(seen.setup.origins[name].removeprefix("configs/") for name in names))
+
+    rows = [
+        (
+            TITLES[name],
+            f"{usage.percent:g}% of {usage.of}" if usage else _NONE,
+            f"{getattr(limits, f'{name}_warning'):g}%",
+            f"{getattr(limits, f'{name}_critical'):g}%",
+            origin(f"{name}_warning", f"{name}_critical"),
+        )
+        for name, usage in seen.world.resources.items()
+    ]
+    rate = f"under {FEWEST_RUNS} runs" if errors.percent is None else f"{errors.percent:g}% of {errors.runs} runs"
+    rows += [
+        ("Error rate", rate, "", f"over {limits.error_rate_critical:g}%", origin("error_rate_critical")),
+        (
+            "Cost today",
+            "none reported" if seen.cost is None else f"${seen.cost:,.2f}",
+            f"${budget * limits.cost_warning / 100:,.2f}",
+            f"over ${budget:,.2f}",
+            origin("cost_warning", "daily_budget_usd"),
+        ),
+        (
+            "Readiness",
+            _number(seen.readiness.score),
+            f"below {limits.readiness_normal:g}",
+            f"below {limits.readiness_maintenance:g}",
+            origin("readiness_normal", "readiness_maintenance", "readiness_full"),
+        ),
+    ]
+    yield table(("measure", "now", "warning", "critical", "set by"), rows)
+    if seen.probed:
+        yield (
+            f"A probe's breaker opens after {limits.breaker_threshold} failures in a row, and is half-open "
+            f"{format_duration(limits.breaker_cooldown)} later ({origin('breaker_threshold', 'breaker_cooldown')})."
+        )
+
+
+def _workers(seen: Observation) -> Iterator[str]:
+    rows = []
+    for name, figures in seen.workers.items():
+        phases = {phase: spread["median"] or 0 for phase, spread in figures["phase_seconds"].items()}
+        longest = max(phases, key=lambda phase: phases[phase], default=None)
+        times = [", ".join(map(_seconds, figures[key].values())) for key in ("run_seconds", "wait_seconds")]
+        phase = "" if longest is None else f"{longest} {_seconds(phases[longest])}"
+        rows.append((name, figures["runs"], f"{figures['success_rate']:.0%}", *times, phase))
+    yield from _table(("type", "runs", "success", "run: median, p90", "wait: median, p90", "longest phase"), rows)
+
+
+def _sources(seen: Observation) -> Iterator[str]:
+    sources = seen.world.numbers.values
+    rows = [(source, name, f"{value:.12g}") for source in sources for name, value in (sources[source] or {}).items()]
+    yield from _table(("source", "name", "value"), rows)
+
+
+def _number(value: float | None) -> str:
+    return _NONE if value is None else f"{value:g}"
+
+
+def _seconds(value: float | None) -> str:
+    return _NONE if value is None else format_duration(value)
