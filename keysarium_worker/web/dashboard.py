@@ -38,6 +38,11 @@ class Card:
     def last(self) -> Run | None:
         return self.runs[-1] if self.runs else None
 
+    @property
+    def error(self) -> str | None:
+        """Why it cannot run as it is configured."""
+        return self.listing["error"] if self.listing else None
+
 
 @dataclass(frozen=True)
 class Headline:
@@ -51,7 +56,8 @@ class Dashboard:
     headline: Headline
     daemon_running: bool
     types_error: str | None
-    cards: list[Card]
+    run_cards: list[Card]
+    unrun_cards: list[Card]
     problems: list[Problem]
     problem_count: int
     open_by_type: Counter[str]
@@ -76,7 +82,8 @@ def read_dashboard(view: LiveView, client: Client, listed: Listed) -> Dashboard:
         headline=headline_of(problems, cards, is_held_up=is_held_up, has_types_error=listed.error is not None),
         daemon_running=daemon_running,
         types_error=listed.error and f"worker.toml: {listed.error}" if listed.is_config_error else listed.error,
-        cards=cards,
+        run_cards=[card for card in cards if card.runs],
+        unrun_cards=[card for card in cards if not card.runs],
         problems=(shown := problems[:_MOST_PROBLEMS]),
         problem_count=len(problems),
         open_by_type=Counter(problem.type for problem in problems if problem.rank),
@@ -99,14 +106,14 @@ def read_dashboard(view: LiveView, client: Client, listed: Listed) -> Dashboard:
 
 
 def read_schedules(client: Client) -> list[ScheduleState]:
-    """None while worker.toml has a mistake, which is reported by itself."""
+    """Empty while worker.toml has a mistake, which is reported by itself."""
     with suppress(ConfigError, FileNotFoundError):
         return client.schedules()
     return []
 
 
 def _cards(history: History, listed: Listed) -> list[Card]:
-    """Those that have run come first. An external type stays for as long as the registry lists its worker."""
+    """An external type stays for as long as the registry lists its worker."""
     runs = {name: order.runs[-STRIP_LENGTH:] for name, order in history.results.items()}
     others = [
         Card(name, newest)
@@ -115,7 +122,7 @@ def _cards(history: History, listed: Listed) -> list[Card]:
         and (time.time() - newest[-1].ended < LISTED_FOR if newest[-1].status.external else listed.error)
     ]
     own = [Card(name, runs.get(name, []), listing) for name, listing in listed.types.items()]
-    return sorted(own + others[:_MOST_EXTERNAL_TYPES], key=lambda card: (not card.runs, card.name))
+    return sorted(own + others[:_MOST_EXTERNAL_TYPES], key=lambda card: card.name)
 
 
 def headline_of(problems: list[Problem], cards: list[Card], *, is_held_up: bool, has_types_error: bool) -> Headline:
@@ -127,12 +134,14 @@ def headline_of(problems: list[Problem], cards: list[Card], *, is_held_up: bool,
         title = f"{counted(len(serious), 'problem')} {'needs' if len(serious) == 1 else 'need'} attention"
         where = _named(list(dict.fromkeys(problem.type for problem in serious)))
         has_failure = any(run.tone == "fail" for run in newest.values())
-        return Headline("fail" if has_failure else SEVERITY_TONES[serious[0].severity], title, f"{counts}, in {where}.")
+        return Headline("fail" if has_failure else SEVERITY_TONES[serious[0].severity], title, f"{counts} in {where}.")
     for tone, title in (("fail", "Something is failing"), ("warn", "A check gave a warning")):
         if names := [name for name, run in newest.items() if run.tone == tone]:
             return Headline(tone, title, f"See the newest run of {_named(names)}.")
     if has_types_error:
-        return Headline("warn", "The worker types cannot be read", "Nothing new can be relied on to start.")
+        return Headline("warn", "The worker types cannot be read", "A running daemon keeps its last good settings.")
+    if names := [card.name for card in cards if card.runs and card.error]:
+        return Headline("warn", "A worker can no longer run", f"See the error of {_named(names)}.")
     if is_held_up:
         return Headline("warn", "The daemon is not running", "Schedules and queued workers wait until it is.")
     if names := [name for name, run in newest.items() if run.tone == "unknown"]:

@@ -28,7 +28,7 @@ class Run:
     def of(cls, status: WorkerStatus, readiness: float | None, written: float) -> "Run":
         """`written` is when its status.json last changed: a model often guesses the date that it puts in one."""
         age = age_order(status)
-        when = f"{status.completed_at[:16].replace('T', ' ')} UTC" if status.completed_at else ""
+        when = wording.clock(status.completed_at)
         label = " · ".join(filter(None, (wording.result_of(status), wording.elapsed(status), when)))
         ended = (status.external and written) or parse_time(status.completed_at) or written or age[0]
         address = wording.worker_address(status.worker_id)

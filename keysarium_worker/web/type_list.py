@@ -1,4 +1,4 @@
-"""The worker types. Asking for them spawns a process, so a page waits only for the first answer."""
+"""The worker types. Asking for them spawns a process, so a page waits only after worker.toml has changed."""
 
 import math
 import threading
@@ -11,7 +11,7 @@ from keysarium_worker.protocol.files import Signature, signature
 from keysarium_worker.protocol.paths import Project
 
 _KEPT_FOR = 300  # a Python worker's params can change while worker.toml does not
-_FIRST_PATIENCE = 15
+_PATIENCE = 15
 
 
 class Listed(NamedTuple):
@@ -31,13 +31,15 @@ class TypeList:
 
     def current(self) -> Listed:
         self.renew_if_due()
-        self._answered.wait(_FIRST_PATIENCE)
+        self._answered.wait(_PATIENCE)
         return self._listed
 
     def renew_if_due(self) -> None:
         config = signature(self._project.config)
         is_due = config != self._config or time.monotonic() - self._asked_at > _KEPT_FOR
         if is_due and self._asking.acquire(blocking=False):
+            if config != self._config:
+                self._answered.clear()
             self._config, self._asked_at = config, time.monotonic()
             threading.Thread(target=self._ask, name="types", daemon=True).start()
 

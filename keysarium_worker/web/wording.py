@@ -18,10 +18,17 @@ _VERDICT_WORDS = {"ok": "OK", "warn": "Warning", "fail": "Failing", "unknown": "
 SEVERITY_TONES = {"info": "info", "warning": "warn", "critical": "fail", "emergency": "fail"}
 
 
+def _seconds(moment: str | float | None) -> float | None:
+    return moment if isinstance(moment, int | float) else parse_time(moment)
+
+
+def clock(moment: str | float | None, shape: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return "" if (seconds := _seconds(moment)) is None else time.strftime(shape, time.gmtime(seconds))
+
+
 def relative(moment: str | float | None) -> str:
     """As in `3 min ago` or `in 2 h`. Coarse, so that a page does not flicker."""
-    seconds = moment if isinstance(moment, int | float) else parse_time(moment)
-    if seconds is None:
+    if (seconds := _seconds(moment)) is None:
         return ""
     ahead = seconds - time.time()
     for length, unit in _SPANS:
@@ -76,6 +83,7 @@ def with_code(text: str) -> Markup:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "address": worker_address,
+    "clock": clock,
     "counted": counted,
     "duration": format_duration,
     "elapsed": elapsed,

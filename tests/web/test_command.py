@@ -3,7 +3,6 @@
 import json
 
 from tests.support.site import shell_worker
-from tests.support.waiting import eventually
 from tests.web.serving import http_client, spawn_web
 
 TOKEN = "0123456789abcdef"
@@ -30,7 +29,7 @@ def test_as_in_a_container_with_no_daemon(site):
         assert "did you mean &#39;dump&#39;" in web.post("/start/dmup").text
 
         site.configure('[web]\nallowed_hosts = ["https://ci.test"]')
-        eventually(lambda: "worker.toml: web.allowed_hosts[1]: expected a host name" in web.get("/").text)
+        assert "worker.toml: web.allowed_hosts[1]: expected a host name" in web.get("/").text
         assert "keysarium_config_valid 0.0" in web.get("/metrics").text
     site.configure("")
     assert "choose another with --port" in site.cli("web", "--port", port, expect=2).stderr

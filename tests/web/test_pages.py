@@ -6,6 +6,7 @@ import os
 import re
 from html.parser import HTMLParser
 
+from keysarium_worker.client import Client
 from keysarium_worker.web.reports import render_report
 from tests.support.site import shell_worker
 from tests.web.serving import add_worker, finding
@@ -57,6 +58,14 @@ def test_an_overdue_schedule_and_an_external_failure_show(site, web):
     os.utime(site.root / ".keysarium/worker.toml", (0, 0))
     assert headline(web) == ("warn", "1 problem needs attention")
     assert "Overdue" in web.get("/").text
+
+
+def test_an_old_success_of_a_type_that_cannot_load_is_not_green(site, open_web, monkeypatch):
+    listing = {"name": "check", "description": "", "params": None, "error": "no module named checks"}
+    monkeypatch.setattr(Client, "types", lambda _: [listing])
+    add_worker(site, "a", verdict="ok")
+
+    assert headline(open_web()) == ("warn", "A worker can no longer run")
 
 
 def test_the_strip_and_the_plots_follow_the_history(site, web):
@@ -120,7 +129,19 @@ def test_what_a_job_wrote_stays_text(site, web):
 def test_a_report_keeps_its_shape_and_loses_its_links():
     page = render_report("# Title\n\n| a |\n|--:|\n| `1` |\n\n[x](../y) ![i](/z.png) <ftp://h> [r]\n\n[r]: /r\n")
 
-    assert [name for name, _ in tags_of(page)] == "h3 table thead tr th tbody tr td code p p".split()  # noqa: SIM905
+    assert [name for name, _ in tags_of(page)] == [
+        "h3",
+        "table",
+        "thead",
+        "tr",
+        "th",
+        "tbody",
+        "tr",
+        "td",
+        "code",
+        "p",
+        "p",
+    ]
     assert '<td class="align-right">' in page
     assert "[x](../y)" in page
 
