@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 import orjson
+from starlette.datastructures import ImmutableMultiDict
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -30,14 +31,16 @@ class Field:
 
 
 async def read_form(request: Request) -> dict[str, str]:
+    """Boxes that share a name give one value, with commas between."""
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > _LARGEST_FORM:
             raise HTTPException(413, "the form is larger than the limit of 64 KiB")
     try:
-        return dict(parse_qsl(body.decode(errors="replace"), max_num_fields=_MOST_FIELDS))
+        form = ImmutableMultiDict(parse_qsl(body.decode(errors="replace"), max_num_fields=_MOST_FIELDS))
     except ValueError:
         raise HTTPException(413, f"the form has more than the limit of {_MOST_FIELDS} fields") from None
+    return {name: ",".join(form.getlist(name)) for name in form}
 
 
 def fields_of(schema: dict[str, Any] | None) -> list[Field]:

@@ -27,6 +27,9 @@ def test_as_in_a_container_with_no_daemon(site):
         log = web.get(f"{started}/log").text
         assert ("WORKER_ID=" in log, TOKEN in log, json.loads(log.splitlines()[-1])) == (True, False, {"depth": 2})
         assert "did you mean &#39;dump&#39;" in web.post("/start/dmup").text
+        refused = web.post("/start/health-check", data={"param.checks": ["brain-state", "nonsense"]})
+        assert (refused.status_code, "params.checks[2]: expected" in refused.text) == (400, True)
+        assert 'value="brain-state" checked' in refused.text
 
         site.configure('[web]\nallowed_hosts = ["https://ci.test"]')
         assert "worker.toml: web.allowed_hosts[1]: expected a host name" in web.get("/").text
