@@ -39,7 +39,7 @@ def measure(scratch: Path) -> list[Row]:
     return [
         *(
             ratio_row(
-                f"observer: 500 HTTP probes against 50, {what}",
+                f"observer: 500 probes against 50, {what}",
                 *(median(run[at] for run in runs) for runs in (large, small)),
                 12,
             )

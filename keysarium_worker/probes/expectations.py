@@ -1,9 +1,8 @@
 """Holding a reply or a file against the text and JSON values that a probe expects."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
-
-import orjson
 
 from keysarium_worker.probes.attempt import Down
 from keysarium_worker.probes.model import Probe
@@ -13,10 +12,13 @@ _LONGEST_SHOWN = 200
 
 
 def parse_json(text: str) -> Any:
+    """Not with orjson, which refuses the NaN that Python programs write into their state. Raises Down."""
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
         raise Down(f"not JSON (line {error.lineno}, column {error.colno})") from None
+    except (RecursionError, ValueError):
+        raise Down("its JSON is nested too deeply, or holds too long a number") from None
 
 
 def check_content(probe: Probe, text: str) -> None:
@@ -54,6 +56,8 @@ def _flat(expected: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def _same(found: Any, expected: Any) -> bool:
+    if isinstance(found, str) and isinstance(expected, str):
+        return found.strip().casefold() == expected.strip().casefold()
     if isinstance(found, str) != isinstance(expected, str):  # a number or a truth value, in quotes on one side
         return _shown(found).strip('"') == _shown(expected).strip('"')
     return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)

@@ -29,7 +29,7 @@ def test_a_process_table_that_cannot_be_read_proves_nothing(probe, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file(probe, tmp_path, encoding):
     assert probe("file", path="state.json").message == "state.json does not exist"
-    (path := tmp_path / "state.json").write_text('{\r\n"status": "done"}', encoding)
+    (path := tmp_path / "state.json").write_text('{\r\n"status": "DONE", "loss": NaN}', encoding)
     assert probe("file", path="state.json", max_age="1h", expect_json={"status": "done"}).ok
     assert not probe("file", path="state.json", expect_json={"status": "failed"}).ok
     os.utime(path, (0, time.time() - 7200))
@@ -44,6 +44,11 @@ def test_an_age_from_a_time_in_the_file(probe, tmp_path, written):
     assert probe("file", path="sync.json", time_key="last.at", max_age="3h").ok
     assert not probe("file", path="sync.json", time_key="last.at", max_age="1h").ok
     assert "by is not a time" in probe("file", path="sync.json", time_key="by", max_age="3h").message
+
+
+def test_json_nested_without_end(probe, tmp_path):
+    (tmp_path / "deep").write_text("[" * 1_000_000)
+    assert "nested too deeply" in probe("file", path="deep", expect_json={"a": 1}).message
 
 
 def test_odd_files_are_refused_at_once(probe, tmp_path):

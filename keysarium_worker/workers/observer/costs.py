@@ -40,10 +40,16 @@ def read_ledger(project: Path, written: str | None, now: float) -> Ledger:
             continue
         if moment is not None and cost is not None:
             total += cost
-        elif line.strip() and (line.endswith("\n") or moment or cost):  # the last may be half written
+        elif line.strip() and not _is_half_written(line):
             unusable.append(number)
+    if not unusable:
+        return Ledger(total)
     more = f" (and {len(unusable) - 1} more)" if unusable[1:] else ""
-    return Ledger(total, f'{written}: line {unusable[0]}{more} needs "at" and "cost_usd"' if unusable else None)
+    return Ledger(total or None, f'{written}: line {unusable[0]}{more} needs "at" and "cost_usd"')
+
+
+def _is_half_written(line: str) -> bool:
+    return line.startswith("{") and not line.endswith(("\n", "}"))
 
 
 def _entry(line: str) -> tuple[float | None, float | None]:

@@ -25,6 +25,7 @@ from keysarium_worker.workers.observer.sources import Numbers, read_sources
 T = TypeVar("T")
 
 _RESERVE = 2.0  # of the deadline, for the job's start and for the report
+_RESERVE_PER_PROBE = 0.001  # for calling it off
 _HEAD_START = 1.0  # for the probes, whose latency must not include the wait for this process's other work
 _LAST_WORD = 0.3  # for a reader that stops at the deadline to hand over what it has
 
@@ -43,7 +44,8 @@ class World:
 
 
 def read_world(ctx: Context, settings: Settings, setup: Setup, began: float) -> World:
-    ends, now = began + settings.deadline - min(_RESERVE, settings.deadline / 4), time.time()
+    reserve = min(_RESERVE + _RESERVE_PER_PROBE * len(setup.probes), settings.deadline / 4)
+    ends, now = began + settings.deadline - reserve, time.time()
     threads, probes_done, unread = Abandonable(), threading.Event(), {}
 
     def soon(read: Callable[[], T]) -> Future[T]:

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from keysarium_worker.probes import Probe
+from keysarium_worker.probes.attempt import Down
+from keysarium_worker.probes.expectations import parse_json
 from keysarium_worker.sdk import Context, as_number, read_text
 from keysarium_worker.workers.observer.settings import Source
 
@@ -45,20 +45,20 @@ def read_sources(sources: list[Source], ctx: Context, ends: float) -> Numbers:
                 else bodies[source.name]
             )
             if not isinstance(body, str):
-                raise ValueError(body)
+                raise body
             if not (values := numbers_in(body, source)):
                 raise ValueError("none of its numbers matches include" if source.include else "it holds no numbers")
             found.values[source.name] = dict(islice(values.items(), MOST_VALUES))
             if len(values) > MOST_VALUES:
                 raise ValueError(f"only its first {MOST_VALUES} numbers are kept; choose some with include")
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, Down) as error:
             cause = f"{source.path}: {error.strerror}" if isinstance(error, OSError) else error
             found.gaps[source.name] = f"the metrics source {source.name}: {cause}"
     return found
 
 
 def numbers_in(text: str, source: Source) -> dict[str, float]:
-    """Up to one more than are kept. Raises ValueError, which quotes nothing of the text."""
+    """Up to one more than are kept. Raises ValueError or Down, which quote nothing of the text."""
     is_json = text.lstrip()[:1] in ("{", "[") if source.format == "auto" else source.format == "json"
     wanted = (
         (name[:300], number)
@@ -73,10 +73,7 @@ def _is_included(name: str, patterns: list[str]) -> bool:
 
 
 def _json_values(text: str) -> Iterator[tuple[str, Any]]:
-    try:
-        pending = [("", orjson.loads(text))]
-    except orjson.JSONDecodeError as error:
-        raise ValueError(f"not JSON (line {error.lineno}, column {error.colno})") from None
+    pending = [("", parse_json(text))]
     while pending:
         name, value = pending.pop()
         if isinstance(value, dict | list):

@@ -31,7 +31,9 @@ def test_statistics_by_type(project):
 
 
 def test_sources(project):
-    project.write("stages.json", '{"stages": [{"seconds": "1.5", "name": "a", "ok": true}]}'.encode("utf-16"))
+    project.write(
+        "stages.json", '{"stages": [{"seconds": "1.5", "name": "a", "ok": true, "loss": NaN}]}'.encode("utf-16")
+    )
     project.write("many.json", str(list(range(600))))
     routes = {"/metrics": (200, PROMETHEUS), "/json": (200, '{"depth": 3}'), "/page": (200, "<html> hunter22 x y")}
     with web_server(routes) as web:

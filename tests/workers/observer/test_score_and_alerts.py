@@ -160,6 +160,8 @@ def test_a_ledger_that_cannot_be_trusted_is_unchecked(project):
     project.write("costs.jsonl", '\n{"cost_usd": 1}\n[]\n')
     project.observe(cost_ledger="costs.jsonl")
     assert project.unchecked == {"cost/": 'costs.jsonl: line 2 (and 1 more) needs "at" and "cost_usd"'}
+    project.write("costs.jsonl", json.dumps([{"at": timestamp(), "cost_usd": 1}]))
+    assert project.observe(cost_ledger="costs.jsonl")["metrics"]["cost_today_usd"] is None and project.unchecked
 
 
 @pytest.mark.parametrize(
