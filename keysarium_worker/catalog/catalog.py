@@ -14,12 +14,10 @@ from keysarium_worker.config.model import normal_key, validate
 from keysarium_worker.config.workers import Options, Source, WorkerTable, split_keys
 from keysarium_worker.protocol.errors import ConfigError, RequestError
 from keysarium_worker.protocol.files import signature
-from keysarium_worker.protocol.ids import is_type_name, normal_type
+from keysarium_worker.protocol.ids import ENTRY_POINT_GROUP, is_type_name, normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.request import Request
 from keysarium_worker.protocol.text import unknown_name
-
-ENTRY_POINT_GROUP = "keysarium_worker.workers"
 
 AskKeys = Callable[[WorkerType], list[str]]
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from keysarium_worker.config.agent import is_model_name
 from keysarium_worker.protocol.files import MIB, Signature, read_text, signature
 from keysarium_worker.protocol.ids import UNKNOWN_TYPE, is_type_name, normal_type
-from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.paths import PROMPT_TEMPLATES, Project
 from keysarium_worker.protocol.text import encodable, one_line
 
-FOLDER = "lib/worker-templates"
 _LONGEST_FIELD = 1000
 _FIELD = re.compile(r"(?:[-*+]\s+)?(?:\*\*|__)(type|model|purpose)(?:\s?:\s?(?:\*\*|__)|(?:\*\*|__)\s?:)(.*)", re.I)
 _FENCE = re.compile("`{3,}|~{3,}")
@@ -32,7 +31,7 @@ class Template:
 
 def template_files(project: Project) -> Signatures:
     with suppress(OSError):
-        folder = f"{project.root}/{FOLDER}"
+        folder = f"{project.root}/{PROMPT_TEMPLATES}"
         paths = [f"{folder}/{name}" for name in os.listdir(folder) if name[0] != "." and name.lower().endswith(".md")]
         return {path: signature(path) for path in paths}
     return {}
@@ -45,7 +44,9 @@ def find_templates(project: Project) -> dict[str, Template]:
         if template.type and (first := found.setdefault(template.type, template)) is not template:
             names = " and ".join(encodable(os.path.basename(each.path)) for each in (first, template))
             choice = f"remove one, or choose one with `prompt` under [workers.{template.type}]"
-            found[template.type] = replace(first, problem=f"{names} in {FOLDER} both have this type; {choice}")
+            found[template.type] = replace(
+                first, problem=f"{names} in {PROMPT_TEMPLATES} both have this type; {choice}"
+            )
     return found
 
 

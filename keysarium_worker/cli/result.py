@@ -13,13 +13,17 @@ _MOST_FINDINGS = 200
 _LOG_LINES = 40
 
 
-def show_result(client: Client, status: WorkerStatus, *, log_was_shown: bool = False) -> None:
-    """The result goes to stdout, and the line about the run itself to stderr."""
+def show_result(client: Client, status: WorkerStatus, *, log_was_shown: bool = False, with_notes: bool = False) -> None:
+    """The result goes to stdout, and the line about the run itself to stderr.
+
+    A check that found all well prints just its summary, unless `with_notes` asks for its `info` findings too.
+    """
     findings = client.findings(status.worker_id) if status.status == "completed" else None
     if findings and (report := client.report(status.worker_id)) is not None:
         _show_report(report, is_markdown=(findings.report or "").lower().endswith(".md"))
     elif findings:
-        _show_findings(findings)
+        if with_notes or findings.verdict != "ok":
+            _show_findings(findings)
     elif not log_was_shown and (log := client.log(status.worker_id).rstrip()):
         say("\n".join(log.split("\n")[-_LOG_LINES:]))
     if status.summary:

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from keysarium_worker.config.daemon import DaemonSettings
 from keysarium_worker.daemon.roster import Roster
 from keysarium_worker.protocol.paths import Project
-from keysarium_worker.state.retention import delete_worker, expired_workers, remove_debris
+from keysarium_worker.state.retention import delete_workers, expired_workers, remove_debris
 
 _SLICE = 0.005
+_MOST_AT_ONCE = 20
 _LONGEST_PAUSE = 3600
 _SHORTEST_PAUSE = 1
 
@@ -33,12 +33,16 @@ class Housekeeping:
             self._sweep = expired_workers(self._project, settings.keep_scheduled, settings.keep_finished)
 
     def go_on(self) -> None:
-        deadline = time.monotonic() + _SLICE
-        for worker_id in self._sweep or ():
+        if self._sweep is None:
+            return
+        deadline, expired = time.monotonic() + _SLICE, []
+        for worker_id in self._sweep:
             if worker_id is not None and worker_id not in self._roster.active:
-                with suppress(OSError):
-                    delete_worker(self._project, worker_id)
-                    self._roster.forget(worker_id)
-            if time.monotonic() > deadline:
-                return
-        self._sweep = None
+                expired.append(worker_id)
+            if time.monotonic() > deadline or len(expired) >= _MOST_AT_ONCE:
+                break
+        else:
+            self._sweep = None
+        delete_workers(self._project, expired)
+        for worker_id in expired:
+            self._roster.forget(worker_id)

@@ -32,7 +32,7 @@ from keysarium_worker.protocol.findings import SEVERITIES
 from keysarium_worker.protocol.ids import normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.status import WorkerStatus
-from keysarium_worker.protocol.text import one_line, quoted
+from keysarium_worker.protocol.text import one_line
 from keysarium_worker.state.problems import OpenProblems
 
 _INSTRUCTIONS = """\
@@ -167,17 +167,10 @@ class Tools:
             return self._client.workers(worker_type)
 
     def _named(self, name: str) -> WorkerStatus:
-        """A whole id, else a type, else the start of an id. A failed run counts, or an older one would hide it."""
-        with suppress(UnknownWorker):
-            if (status := self._client.status(name)).worker_id == name:
-                return status
-        ran = [each for each in self._workers(name) if each.status in ("completed", "failed") and name.strip()]
-        if ran := [each for each in ran if each.reason != "rejected"]:
-            return max(reversed(ran), key=_end)
-        try:
-            return self._client.status(name)
-        except UnknownWorker as error:
-            raise UnknownWorker(f"{error}, and no run of a type {quoted(name)} has finished") from None
+        if not name.strip():
+            raise UnknownWorker("name a worker's id or a type")
+        with self._lock:
+            return self._client.finished_run(name)
 
 
 def _end(status: WorkerStatus) -> str:

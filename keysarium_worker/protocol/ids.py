@@ -13,6 +13,7 @@ from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.text import quoted
 
 UNKNOWN_TYPE = "unknown"
+ENTRY_POINT_GROUP = "keysarium_worker.workers"
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _TYPE = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 

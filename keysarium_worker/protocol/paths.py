@@ -8,6 +8,7 @@ from keysarium_worker.protocol.files import StrPath, write_atomic
 
 REGISTRY = "registry.json"
 STOP_REQUESTED = "stop-requested"
+PROMPT_TEMPLATES = "lib/worker-templates"
 _ROOT_MARKS = (".keysarium", ".keysarium.json", ".git")
 
 

@@ -1,4 +1,4 @@
-"""What a worker's author imports. docs/writing-workers.md says which of these names are public."""
+"""What a worker's author imports. docs/limits.md says which of these names are public."""
 
 from keysarium_worker.config.model import Duration, Model, PositiveDuration, VariableName
 from keysarium_worker.config.workers import argument_list

@@ -8,7 +8,7 @@ from keysarium_worker.protocol.text import one_line
 # An underscore inside a word is no emphasis, and escaping it would spoil file names.
 _MARKUP = re.compile(r"[\\`*\[\]<|~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|^[#>+=-](?=[\s#>=-]|$)|^>")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
-_WIDEST_PADDING = 48
+_WIDEST_PADDING = 64
 
 
 def text(value: object, limit: int = 1000) -> str:

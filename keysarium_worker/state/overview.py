@@ -16,7 +16,7 @@ from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.text import decode, quoted
 from keysarium_worker.state.breakers import Breaker, read_breakers
 from keysarium_worker.state.daemon_lock import daemon_running
-from keysarium_worker.state.registry import read_registry
+from keysarium_worker.state.registry import is_folder_name, read_registry
 from keysarium_worker.state.slots import ScheduleState, read_slots, schedule_state
 from keysarium_worker.state.workers import external_entries, read_ours, read_worker, resolve_id, scan_workers
 
@@ -50,6 +50,23 @@ class Overview:
         if status is None:
             raise UnknownWorker(f"the folder {quoted(folder.worker_id)} holds no worker")
         return status
+
+    def finished_run(self, name: str | None = None) -> WorkerStatus:
+        """The worker with this id, else this type's newest finished run, else the worker whose id starts so.
+
+        With no name, the newest run of all. A failed run counts: an older, better one would say that all is well.
+        """
+        if name and is_folder_name(name) and os.path.isdir(self._project.worker(name).path):
+            return self.status(name)
+        ran = [each for each in self.workers(name) if each.status in ("completed", "failed")]
+        if ran := [each for each in ran if each.reason != "rejected"]:
+            return max(reversed(ran), key=lambda each: each.completed_at or "")
+        if not name:
+            raise UnknownWorker("no worker has finished yet; try `keysarium-worker run health-check`")
+        try:
+            return self.status(name)
+        except UnknownWorker as error:
+            raise UnknownWorker(f"{error}, and no run of a type {quoted(name)} has finished") from None
 
     def params(self, worker_id: str) -> dict[str, Any] | None:
         """The params that a worker was given; None for a refused or an external one."""

@@ -12,8 +12,8 @@ from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import ConfigError
 from keysarium_worker.protocol.files import MIB, keep_aside, read_text
 from keysarium_worker.protocol.findings import read_findings
-from keysarium_worker.protocol.ids import normal_type
-from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.ids import ENTRY_POINT_GROUP, normal_type
+from keysarium_worker.protocol.paths import PROMPT_TEMPLATES, Project
 from keysarium_worker.protocol.private import DamagedState, read_state, write_state
 from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.times import timestamp
@@ -138,13 +138,13 @@ class Watched:
 def _installed_types() -> frozenset[str]:
     from importlib.metadata import entry_points
 
-    return frozenset(normal_type(entry.name) for entry in entry_points(group="keysarium_worker.workers"))
+    return frozenset(normal_type(entry.name) for entry in entry_points(group=ENTRY_POINT_GROUP))
 
 
 def _named_in_templates(project: Project, types: set[str]) -> set[str]:
     """Templates define types too. Reading them properly is the catalog's work, so this errs towards keeping a type."""
     lines: list[str] = []
-    for path in glob.glob(f"{glob.escape(project.root)}/lib/worker-templates/*") if types else ():
+    for path in glob.glob(f"{glob.escape(project.root)}/{PROMPT_TEMPLATES}/*") if types else ():
         with suppress(OSError):
             lines += (line for line in normal_type(read_text(path, MIB)).splitlines() if "type" in line)
     return types.intersection(re.findall(r"[a-z0-9][a-z0-9-]*", " ".join(lines)))

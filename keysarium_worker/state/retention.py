@@ -1,5 +1,6 @@
 """Which of our finished workers' folders are old enough to delete."""
 
+import errno
 import os
 import re
 import time
@@ -11,6 +12,7 @@ from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.status import read_status
 from keysarium_worker.protocol.times import parse_time
 from keysarium_worker.state.lifecycle import STAGING_PREFIX
+from keysarium_worker.state.problems import remember
 from keysarium_worker.state.workers import folder_names
 
 _TRASH_PREFIX = ".old-"
@@ -37,11 +39,19 @@ def expired_workers(project: Project, keep_scheduled: float, keep_finished: floa
             yield name if now - ended > keep_finished else None
 
 
-def delete_worker(project: Project, worker_id: str) -> None:
-    """Half a folder would read as someone else's worker, so it leaves by a rename first."""
-    trash = project.worker(f"{_TRASH_PREFIX}{os.urandom(8).hex()}").path
-    os.rename(project.worker(worker_id).path, trash)
-    remove_tree(trash)
+def delete_workers(project: Project, worker_ids: list[str]) -> None:
+    """What they found stays open. Raises OSError, with nothing deleted, if that cannot be written down."""
+    try:
+        remember(project, filter(None, (read_status(project.worker(name)) for name in worker_ids)))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # deleting is the way out of a full disk
+            raise
+    for worker_id in worker_ids:
+        # Half a folder would read as someone else's worker, so it leaves by a rename first.
+        trash = project.worker(f"{_TRASH_PREFIX}{os.urandom(8).hex()}").path
+        with suppress(FileNotFoundError):
+            os.rename(project.worker(worker_id).path, trash)
+            remove_tree(trash)
 
 
 def remove_debris(project: Project) -> None:

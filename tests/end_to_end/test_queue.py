@@ -5,7 +5,9 @@ import os
 import subprocess
 import time
 
+from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.times import timestamp
+from keysarium_worker.state.problems import open_problems
 from tests.support.faults import INJECTED, QUICK, Clock, await_rescans
 from tests.support.site import GATED, shell_worker
 from tests.support.waiting import eventually
@@ -104,6 +106,14 @@ def test_old_entries_leave_and_old_folders_are_deleted(site):
     eventually(lambda: site.folders() == ["day", "ext", "fresh", "s-newest", "s-other"])
     assert site.cli_json("prune", "--older-than", "0")["deleted"] == ["day", "fresh"]
     eventually(lambda: site.registry() == {})
+
+
+def test_a_finding_stays_open_when_its_folder_is_pruned(site):
+    findings = '{"findings": [{"key": "disk", "severity": "warning", "message": "low"}]}'
+    site.configure(shell_worker("check", f"echo '{findings}' > $OUTPUT_DIR/output/findings.json"))
+    site.cli("run", "check", "--id", "w")
+    assert site.cli_json("prune", "--older-than", "0")["deleted"] == ["w"]
+    assert [problem.key for problem in open_problems(Project(site.root))] == ["disk"]
 
 
 def test_a_finished_entry_ages_out_under_a_running_daemon(site):

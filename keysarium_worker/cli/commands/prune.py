@@ -1,12 +1,10 @@
-from contextlib import suppress
-
 import click
 
 from keysarium_worker.cli import options
 from keysarium_worker.cli.output import print_json, say, warn
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.state.ledger import update_offline
-from keysarium_worker.state.retention import delete_worker, expired_workers
+from keysarium_worker.state.retention import delete_workers, expired_workers
 
 
 @click.command("prune")
@@ -22,9 +20,7 @@ def command(project: Project, older_than: float | None, dry_run: bool, as_json: 
     keep = (settings.keep_scheduled, settings.keep_finished) if older_than is None else (older_than, older_than)
     expired = sorted(filter(None, expired_workers(project, *keep)))
     if expired and not dry_run:
-        for worker_id in expired:
-            with suppress(FileNotFoundError):  # the daemon was quicker
-                delete_worker(project, worker_id)
+        delete_workers(project, expired)
         update_offline(project, settings, warn)
     if as_json:
         return print_json({"deleted": expired, "dry_run": dry_run})

@@ -52,9 +52,7 @@ def beat(ctx: Context, mode: Mode, settings: Settings) -> str:
         has_entry = result == CHANGED or mode == "audit"
         entry = digest.render(changes, steps, headline, inspection.now) if has_entry else None
         written = None if mode == "status" else _record(ctx, settings, changes, entry, inspection.now)
-    is_quiet = entry is None and not gaps and not any(finding.rank for finding in changes.findings)
-    # `run` prints every finding, and a quiet beat must print one word. heartbeat.json still has its notes.
-    for finding in [] if is_quiet else changes.findings:
+    for finding in changes.findings:
         _report(ctx, finding)
     ctx.checked(*scope)
     ctx.progress(done=len(steps) + (mode != "status"))
