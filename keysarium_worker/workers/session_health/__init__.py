@@ -1,0 +1,12 @@
+"""session-health: which coding agents are stuck, looping, finished or blocked."""
+
+from keysarium_worker import sdk
+from keysarium_worker.workers.session_health.options import Params, Settings
+
+
+@sdk.worker
+def worker(ctx: sdk.Context, params: Params, settings: Settings) -> str:
+    """Tell whether each OpenCode or Claude Code session is healthy, stuck, idle, finished, unhealthy or errored."""
+    from keysarium_worker.workers.session_health.check import check_sessions
+
+    return check_sessions(ctx, params, settings)

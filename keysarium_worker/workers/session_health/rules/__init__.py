@@ -1,0 +1,1 @@
+"""Pure functions from a session to what is thought of it."""

@@ -1,0 +1,76 @@
+"""From the three signals to one state."""
+
+from dataclasses import dataclass
+
+from keysarium_worker.workers.session_health.options import Params, Role, Settings
+from keysarium_worker.workers.session_health.record import Session
+from keysarium_worker.workers.session_health.rules.calls import is_persons_refusal, is_sleep
+from keysarium_worker.workers.session_health.rules.content import Content, judge_content
+from keysarium_worker.workers.session_health.rules.roles import role_of, tag_in
+from keysarium_worker.workers.session_health.rules.timing import MINUTE_MS, Clock, Timing, judge_timing
+from keysarium_worker.workers.session_health.rules.tools import Tools, judge_tools
+
+STATES = ("errored", "stuck", "unhealthy", "idle", "healthy", "finished")  # worst first
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    session: Session
+    title: str
+    tag: str | None
+    role: Role
+    timing: Timing
+    tools: Tools
+    content: Content
+    is_only_declined: bool  # nothing is wrong with its calls but that a person said no in Claude Code
+
+    @property
+    def supervisor_only_sleeps(self) -> bool:
+        calls = self.session.calls
+        return self.role.supervisor and bool(calls) and all(map(is_sleep, calls))
+
+    @property
+    def is_complete(self) -> bool:
+        was_cut_short = self.session.was_aborted or self.timing.running or self.timing.may_be_closed
+        return bool(self.content.completion) and not (self.role.supervisor or was_cut_short)
+
+    @property
+    def state(self) -> str:
+        is_degraded = self.tools.verdict == "degraded" or self.content.is_degraded
+        if self.content.is_blocked:
+            return "errored"
+        if self.timing.is_stuck and not is_degraded:
+            return "stuck"
+        if self.supervisor_only_sleeps or is_degraded:
+            return "unhealthy"
+        if not self.timing.is_busy:
+            return "finished" if self.is_complete else "idle"
+        return "healthy"
+
+    @property
+    def content_verdict(self) -> str:
+        if self.content.is_blocked:
+            return "errored"
+        if self.content.is_degraded:
+            return "unhealthy"
+        return "finished" if self.is_complete else "ok" if self.timing.is_busy else "idle"
+
+
+def judge(session: Session, params: Params, settings: Settings, now_ms: int) -> Judgement:
+    title = session.title if params.title is None else params.title
+    tag = tag_in(title) if params.tag is None else params.tag.strip("[] ") or None
+    role = role_of(tag, settings.roles)
+    clock = Clock(now_ms, params.idle_threshold_minutes * MINUTE_MS, settings.sleep_grace * 1000)
+    timing = judge_timing(session, clock, params.status, params.last_active_ms)
+    calls, refusals = session.calls, settings.phrases.refusal
+    saw_loop = any(ask.is_about_loop and not ask.is_from_subagent for ask in session.asks)
+    tools = judge_tools(calls, refusals, source_saw_loop=saw_loop)
+    was_refused = tools.open_refusal is not None
+    content = judge_content(session, role, settings.phrases, is_busy=timing.is_busy, was_refused=was_refused)
+    is_only_declined = (
+        session.is_transcript
+        and was_refused
+        and not content.repetition
+        and judge_tools([call for call in calls if not is_persons_refusal(call)], refusals).verdict != "degraded"
+    )
+    return Judgement(session, title, tag, role, timing, tools, content, is_only_declined)

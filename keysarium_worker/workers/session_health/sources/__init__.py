@@ -1,0 +1,1 @@
+"""Adapters that read each kind of source into the neutral record."""

@@ -1,0 +1,129 @@
+"""OpenCode 1.x: messages made of parts, and a status that is kept for each directory."""
+
+from typing import Any
+from urllib.parse import quote
+
+from keysarium_worker.workers.session_health.record import WINDOW, Ask, Call, Retry, Scope, Session, Step
+from keysarium_worker.workers.session_health.sources.opencode_api import Entry, entry_from, expect, permission_from
+from keysarium_worker.workers.session_health.sources.server import NotServed, Server
+from keysarium_worker.workers.session_health.sources.shapes import (
+    Unreadable,
+    at,
+    clipped,
+    joined,
+    list_at,
+    ms_at,
+    number_at,
+    table_at,
+    text_at,
+)
+
+# The list's cursor is a time, which loses sessions that share one. A full list is asked for again, longer.
+_LIST_LIMITS = (2000, 50_000)
+_ABORT = "MessageAbortedError"
+_NO_FAILURES = (_ABORT, "MessageOutputLengthError")
+
+
+class OpenCode1:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    async def entries(self, scope: Scope) -> list[Entry]:
+        for limit in _LIST_LIMITS:
+            try:
+                listed = await self._server.get("/experimental/session", {"limit": limit})
+            except NotServed:
+                listed = await self._server.get("/session", {"limit": limit})
+            if len(expect(listed, list, "list of sessions")) < limit:
+                return list(map(entry_from, listed))
+        raise Unreadable(f"the server has more than the limit of {limit:,} sessions")
+
+    async def entry(self, session_id: str) -> Entry:
+        return entry_from(await self._server.get(f"/session/{quote(session_id, safe='')}"))
+
+    def status_place(self, entry: Entry) -> str:
+        return entry.directory
+
+    async def busy(self, place: str) -> dict[str, Retry | None]:
+        statuses = expect(await self._get_in(place, "/session/status"), dict, "status")
+        return {
+            session_id: Retry(text_at(status, "message"), ms_at(status, "next")) if kind == "retry" else None
+            for session_id, status in statuses.items()
+            if (kind := at(status, "type")) != "idle"
+        }
+
+    async def asks(self, directory: str) -> list[tuple[str, Ask]]:
+        permissions = expect(await self._get_in(directory, "/permission"), list, "list of permission requests")
+        questions = expect(await self._get_in(directory, "/question"), list, "list of questions")
+        return [permission_from(request, "permission", "patterns") for request in permissions] + [
+            (
+                text_at(request, "sessionID"),
+                Ask("answer", " ".join(text_at(each, "question") for each in list_at(request, "questions"))),
+            )
+            for request in questions
+        ]
+
+    async def read_messages(self, session: Session) -> None:
+        messages = await self._server.get(f"/session/{quote(session.id, safe='')}/message", {"limit": WINDOW})
+        if expect(messages, list, "list of messages") and not any(at(each, "info", "role") for each in messages):
+            raise Unreadable("none of its messages is in OpenCode's form")
+        for message in _without_queued_prompts(messages):
+            _add_message(session, table_at(message, "info"), list_at(message, "parts"))
+
+    async def _get_in(self, directory: str, path: str) -> Any:
+        return await self._server.get(path, {"directory": directory} if directory else None)
+
+
+def _without_queued_prompts(messages: list[Any]) -> list[Any]:
+    """A prompt sent while a tool runs is listed at once, but its turn begins only when that tool has ended."""
+    for place in reversed(range(len(messages))):
+        if at(messages[place], "info", "role") == "assistant":
+            is_in_tool = any(at(part, "state", "status") == "running" for part in list_at(messages[place], "parts"))
+            return messages[: place + 1] if is_in_tool else messages
+    return messages
+
+
+def _add_message(session: Session, info: dict[str, Any], parts: list[Any]) -> None:
+    created_ms = ms_at(info, "time", "created")
+    if info.get("role") == "user":
+        if parts and all(at(part, "type") == "compaction" or at(part, "synthetic") for part in parts):
+            session.active_ms = created_ms
+        else:
+            session.begin_turn(created_ms)
+    elif info.get("role") == "assistant":
+        # The times of text parts are left out: an open message sends them again although nothing has happened.
+        step = Step(started_ms=created_ms, ended_ms=ms_at(info, "time", "completed"))
+        if info.get("summary") is not True:  # a compaction retells the past
+            step.text, step.reasoning = clipped(joined(parts, "text")), clipped(joined(parts, "reasoning"))
+        step.calls = [call for part in parts if at(part, "type") == "tool" and (call := _call_from(part))]
+        step.reason = joined(parts, "step-finish", "reason").rpartition("\n")[2] or text_at(info, "finish") or None
+        session.steps.append(step)
+        error = text_at(info, "error", "name")
+        session.was_aborted = error == _ABORT
+        has_failed = info.get("error") and error not in _NO_FAILURES
+        session.failure = (text_at(info, "error", "data", "message") or error or "no cause") if has_failed else None
+
+
+def _call_from(part: Any) -> Call | None:
+    """None while the model is still writing the call."""
+    state = table_at(part, "state")
+    metadata = table_at(state, "metadata")
+    call = Call(text_at(part, "tool"), table_at(state, "input"), exit_code=number_at(metadata, "exit"))
+    call.started_ms, call.ended_ms = ms_at(state, "time", "start"), ms_at(state, "time", "end")
+    match state.get("status"):
+        case "running":
+            call.state = "running"
+        case "error":
+            call.output = clipped(text_at(state, "error"))
+            was_cut_off = metadata.get("interrupted") or call.output == "Tool execution aborted"
+            call.state = "cancelled" if was_cut_off else "failed"
+        case "completed":
+            output = clipped(text_at(state, "output"))
+            call.output = output if output or not state.get("attachments") else None
+            if "exit" in metadata and metadata["exit"] is None:
+                call.state = "cancelled" if "User aborted the command" in output else "failed"
+            elif call.tool == "invalid":
+                call.state = "failed"
+        case _:
+            return None
+    return call

@@ -1,0 +1,216 @@
+"""One Claude Code transcript. It is read backwards, so a call's result is met before the call."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from keysarium_worker.sdk import parse_time
+from keysarium_worker.workers.session_health.record import WINDOW, Ask, Call, CallState, Retry, Session, Step
+from keysarium_worker.workers.session_health.sources.shapes import (
+    Unreadable,
+    at,
+    clipped,
+    joined,
+    list_at,
+    ms_at,
+    table_at,
+    text_at,
+)
+from keysarium_worker.workers.session_health.sources.tail import RecordFile
+
+Record = dict[str, Any]
+
+_INTERRUPT = "[Request interrupted by user"
+_NO_PROMPT = re.compile(
+    r"\s*<(?:command-|local-command-|bash-(?:input|stdout|stderr)|task-notification|system-reminder|user-memory-input)"
+)
+_CUT_OFF = re.compile(r"\[Request interrupted|Sibling tool call errored|Cancelled: parallel")
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (\d{1,3})\b\s*")
+_GOES_ON = ("tool_use", "pause_turn")
+# The types of record that name a session, with the key that holds the name. The first that is present wins.
+_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}
+
+
+def read_transcript(file: RecordFile, session: Session) -> None:
+    """Fill `session` in. Raises Unreadable."""
+    turn = _Turn(session)
+    try:
+        turn.read(file.newest_first())
+        if turn.has_only_sidechains:  # a subagent's own file
+            turn.read({**record, "isSidechain": False} for record in file.newest_first())
+    except Unreadable:
+        if not session.steps:
+            raise
+    turn.finish()
+    session.title = _title_of(file) or turn.prompt
+    if not session.last_active_ms:
+        session.active_ms = file.modified_ms
+
+
+def last_activity_ms(file: RecordFile) -> int:
+    """When a subagent's file last moved."""
+    moments = (_moment(record) for record in file.newest_first() if record.get("type") in ("user", "assistant"))
+    return next(filter(None, moments), 0)
+
+
+def _title_of(file: RecordFile) -> str:
+    titles = {}
+    for record in file.at_both_ends(b'-title"', b'"summary"'):
+        if (kind := text_at(record, "type")) in _TITLES and (title := text_at(record, _TITLES[kind])):
+            titles[kind] = title
+    return next((titles[kind] for kind in _TITLES if kind in titles), "")
+
+
+def _moment(record: Record) -> int:
+    return max(round((parse_time(record.get("timestamp")) or 0) * 1000), 0)
+
+
+def _blocks(content: Any) -> list[Any]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list_at(content)
+
+
+class _Turn:
+    """Gathers the newest turn. Whether the session is busy is settled by the first record that tells."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._steps: dict[str, Step] = {}
+        self._results: dict[str, Call] = {}
+        self._seen_calls: set[str] = set()
+        self._is_busy: bool | None = None
+        self._follows_expansion = False
+        self._is_complete = False
+        self.prompt = ""
+
+    @property
+    def has_only_sidechains(self) -> bool:
+        return self._is_busy is None and bool(self._session.subagent_active_ms)
+
+    def read(self, newest_first: Iterable[Record]) -> None:
+        for record in newest_first:
+            kind = record.get("type")
+            if record.get("isSidechain") is True:
+                self._session.subagent_active_ms = max(self._session.subagent_active_ms, _moment(record))
+            elif kind == "assistant" and table_at(record, "message"):
+                self._add_answer(record, record["message"])
+            elif kind == "user":
+                self._add_user_record(record, _blocks(at(record, "message", "content")))
+            elif kind == "system":
+                self._add_note(record)
+            elif kind == "progress":
+                self._note_activity(record)
+            if self._is_complete:
+                return
+
+    def finish(self) -> None:
+        session = self._session
+        running = [call for call in session.calls if call.state == "running"]
+        session.is_busy = bool(self._is_busy)
+        session.asks = [ask for call in running if (ask := _ask_in(call))]
+
+    def _settle(self, is_busy: bool) -> bool:
+        """Whether this is the newest record that tells."""
+        is_newest = self._is_busy is None
+        if is_newest:
+            self._is_busy = is_busy
+        return is_newest
+
+    def _note_activity(self, record: Record) -> None:
+        self._session.active_ms = max(self._session.active_ms, _moment(record))
+
+    def _add_note(self, record: Record) -> None:
+        subtype = record.get("subtype")
+        if subtype in ("turn_duration", "api_error", "compact_boundary"):
+            self._note_activity(record)
+        if subtype in ("turn_duration", "stop_hook_summary") and not record.get("hookErrors"):
+            self._settle(False)
+        elif subtype == "api_error" and self._settle(True):
+            self._session.retry = Retry(_cause_in(record.get("error")), _moment(record) + ms_at(record, "retryInMs"))
+
+    def _add_user_record(self, record: Record, blocks: list[Any]) -> None:
+        results = [block for block in blocks if at(block, "type") == "tool_result"]
+        for result in results:
+            self._results[text_at(result, "tool_use_id")] = _result_from(result, _moment(record))
+        texts = [text_at(block, "text") for block in blocks if at(block, "type") == "text"]
+        words = "\n".join(text for text in texts if not _NO_PROMPT.match(text))
+        # A slash command that stands for a prompt is followed by that prompt, marked as meta.
+        is_expanded = self._follows_expansion and any("<command-name>" in text for text in texts)
+        self._follows_expansion = bool(record.get("isMeta") and words)
+        is_typed = not (record.get("isMeta") or record.get("isCompactSummary")) and bool(
+            words or (blocks and not texts)
+        )
+        if words.startswith(_INTERRUPT):
+            self._note_activity(record)
+            self._session.was_aborted |= self._settle(False) or not (self._steps or self._is_busy)
+        elif results:
+            self._note_activity(record)
+            self._settle(True)
+        elif is_typed or is_expanded:
+            self._settle(True)
+            self._session.prompted_ms = _moment(record)
+            self.prompt = clipped(words or "".join(re.findall("<command-name>([^<]*)", texts[0] if texts else "")))
+            self._is_complete = True
+
+    def _add_answer(self, record: Record, message: Record) -> None:
+        self._follows_expansion = False
+        blocks, moment = _blocks(message.get("content")), _moment(record)
+        text, reason = joined(blocks, "text"), text_at(message, "stop_reason") or None
+        if message.get("model") == "<synthetic>" and text == "No response requested.":  # written on resuming
+            self._settle(False)
+            return
+        name = text_at(message, "id") or f"unnamed {len(self._steps)}"
+        if name not in self._steps:
+            if len(self._steps) == WINDOW:
+                self._is_complete = True
+                return
+            self._steps[name] = Step(started_ms=moment)
+            self._session.steps.insert(0, self._steps[name])
+        step = self._steps[name]
+        is_newest_step = step is self._session.steps[-1]
+        step.reason, step.ended_ms = step.reason or reason, max(step.ended_ms, moment)
+        step.started_ms = min(step.started_ms, moment) or step.ended_ms
+        if record.get("isApiErrorMessage"):
+            self._settle(False)
+            if is_newest_step:
+                self._session.failure = clipped(text) or "no cause"
+            return
+        step.text = clipped(f"{text}\n{step.text}".strip())
+        step.reasoning = clipped(f"{joined(blocks, 'thinking', 'thinking')}\n{step.reasoning}".strip())
+        uses = [block for block in blocks if at(block, "type") == "tool_use"]
+        step.calls[:0] = [call for use in uses if (call := self._call_from(use, moment, is_newest_step))]
+        # With no reason given, a last block of text is a final answer, and one of thinking is not.
+        self._settle(bool(uses) or reason in _GOES_ON or not (reason or text))
+
+    def _call_from(self, use: Record, moment: int, is_newest_step: bool) -> Call | None:
+        if (name := text_at(use, "id")) in self._seen_calls:
+            return None
+        self._seen_calls.add(name)
+        # The model is asked again only when every call has a result, so an older one without is not running.
+        is_running = is_newest_step and not self._session.was_aborted
+        call = self._results.pop(name, None) or Call("", state="running" if is_running else "cancelled")
+        call.tool, call.arguments, call.started_ms = text_at(use, "name"), table_at(use, "input"), moment
+        return call
+
+
+def _result_from(result: Record, moment: int) -> Call:
+    output = clipped(joined(_blocks(result.get("content")), "text"))
+    if not result.get("is_error"):
+        return Call("", output=output or None, ended_ms=moment)
+    if exited := _EXIT_CODE.match(output):
+        state: CallState = "cancelled" if _INTERRUPT in output else "returned"
+        return Call("", state=state, output=output[exited.end() :], exit_code=int(exited[1]), ended_ms=moment)
+    output = re.sub("</?tool_use_error>", "", output)
+    return Call("", state="cancelled" if _CUT_OFF.match(output) else "failed", output=output, ended_ms=moment)
+
+
+def _ask_in(call: Call) -> Ask | None:
+    if call.tool == "AskUserQuestion":
+        return Ask("answer", " ".join(text_at(each, "question") for each in list_at(call.arguments, "questions")))
+    return Ask("approval", "") if call.tool == "ExitPlanMode" else None
+
+
+def _cause_in(error: Any) -> str:
+    status = at(error, "status")
+    while isinstance(error, dict) and not text_at(error, "message"):
+        error = error.get("error") or error.get("cause")
+    return text_at(error, "message") or (f"HTTP {status}" if status else "no answer")

@@ -1,0 +1,59 @@
+import time
+from pathlib import Path
+
+import pytest
+
+from keysarium_worker.workers.session_health.options import Phrases
+from keysarium_worker.workers.session_health.rules.content import read_outcome
+from keysarium_worker.workers.session_health.rules.roles import BOUNDED_TASK
+
+
+def labelled(name):
+    label = None
+    for line in Path(__file__).with_name(name).read_text().splitlines()[1:]:
+        if line in ("[done]", "[blocked]", "[neither]"):
+            label = line[1:-1]
+        else:
+            yield line.replace("\\n", "\n"), label
+
+
+def outcome(text, **more):
+    completion, block = read_outcome(text, BOUNDED_TASK, Phrases(**more))
+    return "done" if completion else "blocked" if block else "neither"
+
+
+def misread(name):
+    return [(text, label, found) for text, label in labelled(name) if (found := outcome(text)) != label]
+
+
+def test_each_phrasing_is_read_as_labelled():
+    assert misread("phrasings.txt") == []
+
+
+def test_the_documented_agreement_on_unseen_phrasings():
+    assert len(list(labelled("unseen_phrasings.txt"))) == 40
+    mistakes = sorted((label, found) for _, label, found in misread("unseen_phrasings.txt"))
+    assert mistakes == [("blocked", "neither"), ("done", "neither"), ("done", "neither")]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Задача ВЫПОЛНЕНА.", "done"),
+        ("Задача невыполнена.", "neither"),
+        ("Shipped (v2).", "done"),
+        ("Not shipped (v2).", "neither"),
+        ("Shipped v2.", "neither"),
+        ("Out of budget.", "blocked"),
+        ("Are we out of budget?", "neither"),
+    ],
+)
+def test_configured_phrases_are_plain_words_under_the_same_guards(text, expected):
+    assert outcome(text, completion=["выполнена", "shipped (v2)"], block="Out of  budget.") == expected
+
+
+@pytest.mark.parametrize("piece", ["all ", "i ", "now ", "'", "[", ", ", "and ", "“", "i'll a ", "http://", "- ", "`"])
+def test_repetitive_text_does_not_make_the_patterns_crawl(piece):
+    began = time.process_time()
+    assert outcome(piece * (8000 // len(piece))) == "neither"
+    assert time.process_time() - began < 2
