@@ -28,11 +28,19 @@ class OpenCodeServer:
         place = {"directory": str(directory or self.project)}
         if self.major == 1:
             session_id = self._post("/session", {"title": title}, place).json()["id"]
-            self._post(f"/session/{session_id}/prompt_async", {"parts": [{"type": "text", "text": prompt}]}, place)
         else:
             session_id = self._post("/api/session", {"title": title, "location": place}).json()["data"]["id"]
-            self._post(f"/api/session/{session_id}/prompt", {"text": prompt})
+        self.prompt(session_id, prompt)
         return session_id
+
+    def prompt(self, session_id, text):
+        if self.major == 1:
+            self._post(f"/session/{session_id}/prompt_async", {"parts": [{"type": "text", "text": text}]})
+        else:
+            self._post(f"/api/session/{session_id}/prompt", {"text": text})
+
+    def abort(self, session_id):
+        self._post(f"/session/{session_id}/abort" if self.major == 1 else f"/api/session/{session_id}/interrupt", {})
 
     def _post(self, path, body, query=None):
         reply = self.http.post(path, json=body, params=query)
