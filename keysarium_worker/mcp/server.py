@@ -27,7 +27,7 @@ from keysarium_worker.mcp.results import (
     fitting,
     page_keys,
 )
-from keysarium_worker.protocol.errors import KeysariumError, UnknownWorker, cause_of
+from keysarium_worker.protocol.errors import KeysariumError, cause_of
 from keysarium_worker.protocol.findings import SEVERITIES
 from keysarium_worker.protocol.ids import normal_type
 from keysarium_worker.protocol.paths import Project
@@ -167,8 +167,6 @@ class Tools:
             return self._client.workers(worker_type)
 
     def _named(self, name: str) -> WorkerStatus:
-        if not name.strip():
-            raise UnknownWorker("name a worker's id or a type")
         with self._lock:
             return self._client.finished_run(name)
 

@@ -2,7 +2,7 @@
 
 from keysarium_worker.config.model import Duration, Model, PositiveDuration, VariableName
 from keysarium_worker.config.workers import argument_list
-from keysarium_worker.protocol.errors import WorkerError, cause_of
+from keysarium_worker.protocol.errors import UnknownWorker, WorkerError, cause_of
 from keysarium_worker.protocol.files import keep_aside, read_bytes, read_json, read_text, to_json, write_atomic
 from keysarium_worker.protocol.findings import Finding, Findings
 from keysarium_worker.protocol.private import DamagedState, read_state, write_state
@@ -27,6 +27,7 @@ __all__ = [
     "Process",
     "ProcessTable",
     "Stopped",
+    "UnknownWorker",
     "VariableName",
     "Worker",
     "WorkerError",

@@ -58,10 +58,11 @@ class Overview:
         """
         if name and is_folder_name(name) and os.path.isdir(self._project.worker(name).path):
             return self.status(name)
-        ran = [each for each in self.workers(name) if each.status in ("completed", "failed")]
+        candidates = self.workers(name) if name is None or name.strip() else []
+        ran = [each for each in candidates if each.status in ("completed", "failed")]
         if ran := [each for each in ran if each.reason != "rejected"]:
             return max(reversed(ran), key=lambda each: each.completed_at or "")
-        if not name:
+        if name is None:
             raise UnknownWorker("no worker has finished yet; try `keysarium-worker run health-check`")
         try:
             return self.status(name)

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from keysarium_worker.sdk import Findings, Overview, WorkerStatus, as_number, cause_of, format_duration, parse_time
+from keysarium_worker.sdk import (
+    Findings,
+    Overview,
+    UnknownWorker,
+    WorkerStatus,
+    as_number,
+    cause_of,
+    format_duration,
+    parse_time,
+)
 from keysarium_worker.workers.observer.assessment import Assessment, Mark
 from keysarium_worker.workers.observer.settings import Thresholds
 
@@ -57,7 +66,7 @@ def read_runs(overview: Overview, now: float) -> Runs:
 def _findings(overview: Overview, status: WorkerStatus) -> Findings | None:
     try:
         return overview.findings(status.worker_id)
-    except Exception:  # its folder was pruned meanwhile, or it is only an entry of the registry
+    except UnknownWorker:  # its folder was pruned meanwhile, or it is only an entry of the registry
         return None
 
 
