@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-live lint format soak bench
+.PHONY: install demo test test-install test-live lint format soak bench
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q keysarium_worker
 	$(BIN)/python -m pytest -q --numprocesses 4 --dist worksteal
+
+test-install:
+	PYTHON="$(PYTHON)" .ci/test-install $(FROM)
 
 test-live: $(INSTALLED)
 	$(BIN)/python -m pytest -q -m live

@@ -1,0 +1,58 @@
+"""What `doctor` looks at. Each checkup tries the real thing, and says how to mend it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from keysarium_worker.alerts.book import channel_states as channel_states
+from keysarium_worker.alerts.launch import check_alerts
+from keysarium_worker.alerts.orders import routes_of as routes_of
+from keysarium_worker.catalog.catalog import Catalog as Catalog
+from keysarium_worker.catalog.types import WorkerType as WorkerType
+from keysarium_worker.cli.checkups.checkup import Checkup
+from keysarium_worker.cli.checkups.machine import check_folder, check_isolation
+from keysarium_worker.cli.checkups.service import check_service
+from keysarium_worker.cli.checkups.settings import check_channels, check_secrets, check_types
+from keysarium_worker.cli.checkups.state import check_daemon, check_state
+from keysarium_worker.cli.service.installation import named_variables, unit_for
+from keysarium_worker.daemon.watcher import Watcher as Watcher
+from keysarium_worker.protocol.errors import ConfigError
+from keysarium_worker.protocol.errors import cause_of as cause_of
+from keysarium_worker.protocol.files import touch as touch
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import is_request_name as is_request_name
+from keysarium_worker.runner import linux as linux
+from keysarium_worker.runner.describe import describe as describe
+from keysarium_worker.runner.describe import load_catalog
+from keysarium_worker.runner.plan import UNCONFINED as UNCONFINED
+from keysarium_worker.state.daemon_lock import describe_daemon as describe_daemon
+from keysarium_worker.state.overview import Overview
+
+
+def examine(project: Project) -> Iterator[Checkup]:
+    overview, catalog = Overview(project), None
+    unit = unit_for(project)
+    has_service = os.path.exists(unit.path)
+    try:
+        catalog = load_catalog(project)
+        check_alerts(catalog)
+        yield Checkup(
+            "config", "ok", project.config if os.path.exists(project.config) else "no worker.toml; the defaults apply"
+        )
+        yield from check_types(catalog)
+        if not has_service:
+            yield from check_secrets(catalog)
+        yield from check_channels(catalog)
+    except ConfigError as error:
+        yield Checkup("config", "fail", str(error), "Correct that key. A running daemon keeps its last good settings.")
+    yield check_daemon(project, overview)
+    if has_service:
+        yield from check_service(unit, named_variables(catalog) if catalog else [])
+    yield check_isolation(catalog.config.daemon.isolation if catalog else "auto")
+    yield from check_folder(project, catalog.config.daemon.watch if catalog else "auto")
+    yield from check_state(project, overview, has_config=catalog is not None)

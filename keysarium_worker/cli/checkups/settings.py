@@ -1,0 +1,51 @@
+"""Whether what worker.toml names is there: types, secrets and alert channels."""
+
+import os
+import shutil
+from collections.abc import Iterator
+
+from keysarium_worker.alerts.book import channel_states
+from keysarium_worker.alerts.orders import routes_of
+from keysarium_worker.catalog.catalog import Catalog
+from keysarium_worker.catalog.types import WorkerType
+from keysarium_worker.cli.checkups.checkup import Checkup
+from keysarium_worker.cli.service.installation import named_variables
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.runner.describe import describe
+
+
+def check_types(catalog: Catalog) -> Iterator[Checkup]:
+    described, sound = describe(catalog.project, catalog.config, list(catalog.types.values())), []
+    for name, each in sorted(catalog.types.items()):
+        if error := described[name].error:
+            yield Checkup(f"type {name}", "fail", error, "Mend its code, or its table in worker.toml.")
+        elif each.command and not _can_find(catalog.project, each, each.command[0]):
+            fix = "Install it, make it executable, or give its full path."
+            yield Checkup(f"type {name}", "fail", f"the program {each.command[0]} is not found", fix)
+        else:
+            sound.append(name)
+        yield from (Checkup(f"type {name}", "info", note) for note in described[name].notes)
+    if sound:
+        yield Checkup("types", "ok", ", ".join(sound))
+
+
+def check_secrets(catalog: Catalog) -> Iterator[Checkup]:
+    if unset := [name for name in named_variables(catalog) if not os.environ.get(name)]:
+        yield Checkup("secrets", "warn", f"not set here: {', '.join(unset)}", "Export them where the daemon starts.")
+
+
+def _can_find(project: Project, worker_type: WorkerType, program: str) -> bool:
+    path = worker_type.options.env.get("PATH")
+    return shutil.which(os.path.join(project.root, program) if "/" in program else program, path=path) is not None
+
+
+def check_channels(catalog: Catalog) -> Iterator[Checkup]:
+    """Sends nothing: it tells what the last tries gave."""
+    if not (routes := routes_of(catalog.config.alerts)):
+        return
+    fix = "Try it with `keysarium-worker alerts test`."
+    failing = [each for each in channel_states(catalog.project, routes) if each.error]
+    for each in failing:
+        yield Checkup("alerts", "warn", f"{each.channel}: {each.error}; {each.waiting} message(s) wait", fix)
+    if not failing:
+        yield Checkup("alerts", "info", f"{len(routes)} channel(s); `keysarium-worker alerts test` tries each")
