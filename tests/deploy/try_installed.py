@@ -49,7 +49,8 @@ def try_commands():
         cli(name, "--help")
     types = json.loads(cli("list", "--json"))["types"]
     assert {"health-check", "heartbeat"} <= {each["name"] for each in types}
-    assert not [each for each in types if each.get("error")], types
+    errors = [each["error"] for each in types if each["error"]]
+    assert not errors, errors
 
 
 def try_dropped_requests():

@@ -1,36 +1,18 @@
 """What `doctor` looks at. Each checkup tries the real thing, and says how to mend it."""
 
 import os
-import shutil
-import subprocess
-import sys
-import tempfile
-import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from keysarium_worker.alerts.book import channel_states as channel_states
 from keysarium_worker.alerts.launch import check_alerts
-from keysarium_worker.alerts.orders import routes_of as routes_of
-from keysarium_worker.catalog.catalog import Catalog as Catalog
-from keysarium_worker.catalog.types import WorkerType as WorkerType
 from keysarium_worker.cli.checkups.checkup import Checkup
 from keysarium_worker.cli.checkups.machine import check_folder, check_isolation
 from keysarium_worker.cli.checkups.service import check_service
 from keysarium_worker.cli.checkups.settings import check_channels, check_secrets, check_types
 from keysarium_worker.cli.checkups.state import check_daemon, check_state
 from keysarium_worker.cli.service.installation import named_variables, unit_for
-from keysarium_worker.daemon.watcher import Watcher as Watcher
 from keysarium_worker.protocol.errors import ConfigError
-from keysarium_worker.protocol.errors import cause_of as cause_of
-from keysarium_worker.protocol.files import touch as touch
 from keysarium_worker.protocol.paths import Project
-from keysarium_worker.protocol.request import is_request_name as is_request_name
-from keysarium_worker.runner import linux as linux
-from keysarium_worker.runner.describe import describe as describe
 from keysarium_worker.runner.describe import load_catalog
-from keysarium_worker.runner.plan import UNCONFINED as UNCONFINED
-from keysarium_worker.state.daemon_lock import describe_daemon as describe_daemon
 from keysarium_worker.state.overview import Overview
 
 
