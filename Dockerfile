@@ -1,4 +1,4 @@
-ARG PYTHON_VERSION=3.11
+ARG PYTHON_VERSION=3.13
 FROM python:${PYTHON_VERSION}-slim
 
 # The heartbeat asks git for the project's files. Docker Desktop shows a mount as root's, which git would refuse.
