@@ -17,7 +17,7 @@ def command() -> None:
 @options.json_option
 @options.with_project
 def install(project: Project, as_json: bool) -> None:
-    """Write this project's unit and environment file, and show how to start it."""
+    """Write the unit and its environment file. Starts nothing."""
     from keysarium_worker.cli.service import installation
     from keysarium_worker.runner.describe import load_catalog
 
