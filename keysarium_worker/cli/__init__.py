@@ -5,6 +5,7 @@ from importlib import import_module
 
 import click
 
+_HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
 
 
@@ -20,7 +21,7 @@ class _Commands(click.Group):
         return command
 
 
-@click.group(cls=_Commands, name="keysarium-worker", context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, name="keysarium-worker", context_settings=_HELP)
 @click.option("--project", metavar="DIR", help="The project's root. Default: $KEYSARIUM_PROJECT, else found upwards.")
 @click.version_option(package_name="keysarium-worker")
 def group(project: str | None) -> None:

@@ -7,7 +7,7 @@ from keysarium_worker.cli.wording import elapsed_of, state_of
 from keysarium_worker.client import Client
 from keysarium_worker.protocol.findings import Findings
 from keysarium_worker.protocol.status import WorkerStatus
-from keysarium_worker.protocol.text import one_line, printable
+from keysarium_worker.protocol.text import one_line
 
 _MOST_FINDINGS = 200
 _LOG_LINES = 40
@@ -41,12 +41,9 @@ def ending_of(status: WorkerStatus) -> str:
 def _show_report(report: str, *, is_markdown: bool) -> None:
     if not (is_markdown and sys.stdout.isatty()):
         return say(report.rstrip() + "\n")
-    from rich.console import Console
-    from rich.markdown import Markdown
+    from keysarium_worker.cli.markdown import print_markdown
 
-    console = Console()
-    console.print(Markdown(printable(report), hyperlinks=False), width=min(console.width, 120))
-    return console.print()
+    return print_markdown(report)
 
 
 def _show_findings(found: Findings) -> None:

@@ -1,12 +1,17 @@
+import shutil
+import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import click
 import orjson
 
 from keysarium_worker.cli import options
-from keysarium_worker.cli.output import coloured, echo, print_json, say
+from keysarium_worker.cli.output import coloured, echo, print_json
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.text import one_line
+
+_LONGEST_DEFAULT = 40
 
 
 @click.command("list")
@@ -32,19 +37,26 @@ def command(project: Project, as_json: bool) -> None:
     ]
     if as_json:
         return print_json({"types": types})
-    for each in types:
-        echo(f"{click.style(each['name'], bold=True)} ({each['kind']})  {one_line(each['description'], 200)}".rstrip())
-        if each["error"]:
-            echo(f"    {coloured('error')}: {one_line(each['error'], 1000)}")
-        for name, schema in (each["params"] or {}).get("properties", {}).items():
-            say(f"    -p {one_line(_param_line(name, schema, name in each['params'].get('required', ())), 400)}")
-    return None
+    return echo("\n\n".join("\n".join(_lines(each)) for each in types))
 
 
-def _param_line(name: str, schema: dict[str, Any], is_required: bool) -> str:
-    default = schema.get("default")
-    note = "required" if is_required else "" if default is None else f"default {orjson.dumps(default).decode()}"
-    return f"{name}={_shape(schema)}" + (f" ({note})" if note else "") + f" {schema.get('description', '')}"
+def _lines(listed: dict[str, Any]) -> Iterator[str]:
+    yield f"{click.style(listed['name'], bold=True)} ({listed['kind']})"
+    yield from _wrapped(listed["description"], 2)
+    if listed["error"]:
+        yield f"  {coloured('error')}: {one_line(listed['error'], 1000)}"
+    params = listed["params"] or {}
+    for name, schema in params.get("properties", {}).items():
+        default = orjson.dumps(schema.get("default")).decode()
+        note = f" (default {default})" if default != "null" and len(default) <= _LONGEST_DEFAULT else ""
+        note = " (required)" if name in params.get("required", ()) else note
+        yield "  " + one_line(f"-p {name}={_shape(schema)}{note}")
+        yield from _wrapped(schema.get("description", ""), 6)
+
+
+def _wrapped(text: str, indent: int) -> list[str]:
+    margin, width = " " * indent, min(shutil.get_terminal_size().columns, 120)
+    return textwrap.wrap(one_line(text, 500), width, initial_indent=margin, subsequent_indent=margin)
 
 
 def _shape(schema: dict[str, Any]) -> str:
