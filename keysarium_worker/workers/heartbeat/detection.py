@@ -16,15 +16,30 @@ if TYPE_CHECKING:
 SCAN_PATIENCE = 60
 # These fire on documentation far more often than on secrets, or on values that are public by design.
 IGNORED_KINDS = re.compile(r"curl-auth-header|.*-client-id|.*-(pub|public)-(api-)?key|posthog-project-api-key")
-# The scanner knows Anthropic's API keys, but not its OAuth tokens.
-OWN_RULES = {"anthropic-token": re.compile(rb"sk-ant-[a-z]{3,8}[0-9]{2}-[\w-]{80,}")}
-_FEWEST_DIFFERENT_CHARACTERS = 25  # fewer make a placeholder
+# What the scanner misses, or knows only beside a telling word. Each rule has the fewest different characters that a
+# real value has, and starts with plain text, which `re` finds quickly.
+OWN_RULES = {
+    "anthropic-token": (re.compile(rb"sk-ant-[a-z]{3,8}[0-9]{2}-[\w-]{80,}"), 25),
+    "openai-api-key": (re.compile(rb"sk-(?<![A-Za-z0-9]sk-)(?:proj|svcacct)-[\w-]{48,}"), 28),
+    "aws-access-token": (re.compile(rb"AKIA(?<![A-Za-z0-9]AKIA)[A-Z2-7]{16}(?![A-Za-z0-9])"), 9),
+    "telegram-bot-token": (re.compile(rb":AA(?<=[0-9]{8}:AA)[\w-]{33}(?![\w-])"), 18),
+}
+# Every README and compose file has one of these in an address, and what everybody knows is no secret.
+STOCK_PASSWORD = re.compile(
+    rb"((my|your|dev|test|example)[_-]?)?(pass(word|wd)?|pwd?|s[e3]cr[e3]t|change_?(me|it)|example|hunter|foo|bar"
+    rb"|admin|root|guest|postgres|mysql|redis|test)[0-9]{0,4}|\W*|\{\w*\}",
+    re.IGNORECASE,
+)
+_LOGIN_KINDS = re.compile(r"generic-credential-uri|curl-auth-user|.*-connection-string")
+_PASSWORD_IN_LOGIN = re.compile(rb"(?:[\w+]+://)?[^:@]*:([^@]*)(?:@.*)?")
+# AWS's sample keys, and the payload of the sample JWT, whose subject is 1234567890.
+_PUBLISHED_SAMPLE = re.compile(rb"EXAMPLE(KEY)?$|\.eyJzdWIiOiIxMjM0NTY3ODkwIi")
 # Most rules want a quote or a space after the value, and miss a key in a sentence or in brackets.
 _PUNCTUATION_AS_SPACE = bytes.maketrans(b",)]}<>&|*!?", b" " * 11)
 _NOT_IN_A_TOKEN = re.compile(rb"[^\w-]")
 _CUT_SHORT = re.compile(r"(?<![\w+/=-])[\w+/=-]{8,}…")  # no rule would know half of a key
 # Loading the scanner costs more than a whole unchanged beat, so plain words are not shown to it.
-_MAY_HOLD_A_SECRET = re.compile(r"[A-Za-z0-9]{16}|[0-9A-Fa-f]{4}-[0-9A-Fa-f]{12}|[\w+=-]{40}|://\S*@", re.ASCII)
+_MAY_HOLD_A_SECRET = re.compile(r"[A-Za-z0-9]{16}|[0-9A-Fa-f]{4}-[0-9A-Fa-f]{12}|[\w+=-]{40}|://\S*@|:AA", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +59,14 @@ class _Match:
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.value).hexdigest()[:12]
+
+    @property
+    def is_sample(self) -> bool:
+        if not _LOGIN_KINDS.fullmatch(self.kind):
+            return bool(_PUBLISHED_SAMPLE.search(self.value))
+        # The value is the password alone for this kind, and user, password and perhaps an address for the others.
+        login = None if self.kind == "generic-credential-uri" else _PASSWORD_IN_LOGIN.fullmatch(self.value)
+        return bool(STOCK_PASSWORD.fullmatch(login[1] if login else self.value))
 
 
 def rules_stamp() -> str:
@@ -73,7 +96,8 @@ class Detector:
         line, counted_to = 1, 0
         for match in self._matches(data, spaced, least="medium"):
             line, counted_to = line + data.count(b"\n", counted_to, match.start), match.start
-            found.setdefault(match.fingerprint, Secret(match.kind, line, match.fingerprint))
+            if not match.is_sample:
+                found.setdefault(match.fingerprint, Secret(match.kind, line, match.fingerprint))
         return list(found.values())
 
     def mask(self, text: str) -> str:
@@ -89,8 +113,8 @@ class Detector:
     def _matches(self, data: bytes, spaced: bytes, least: str) -> Iterator[_Match]:
         """In order, and not overlapping. `spaced` is `data` with some bytes made spaces."""
         matches = [*self._scan(data, least), *(self._scan(spaced, "high") if spaced != data else ())]
-        for kind, rule in OWN_RULES.items():
-            random = (each for each in rule.finditer(data) if len(set(each[0])) >= _FEWEST_DIFFERENT_CHARACTERS)
+        for kind, (rule, fewest) in OWN_RULES.items():
+            random = (each for each in rule.finditer(data) if len(set(each[0])) >= fewest)
             matches += [_Match(each.start(), each.end(), kind, each[0]) for each in random]
         reached = 0
         for match in sorted(matches, key=lambda each: (each.start, -each.end)):

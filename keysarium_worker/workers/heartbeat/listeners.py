@@ -101,4 +101,7 @@ def listeners(table: ProcessTable, root: Path, settings: Settings) -> Observatio
     if exposed:
         yield from map(judge_socket, exposed, _statuses(exposed))
     if not table.error:
-        yield Note(counted(len(exposed), "exposed port"))
+        unowned = {each.port for each in table.listeners if not (each.pid or _address(each.address).is_loopback)}
+        unowned -= {*settings.ports, *settings.allow_public, *(each.port for each in exposed)}
+        left_out = f", {len(unowned):,} of unknown owner left out" if unowned else ""
+        yield Note(counted(len(exposed), "exposed port") + left_out)

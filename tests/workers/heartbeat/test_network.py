@@ -11,7 +11,7 @@ import pytest
 from keysarium_worker.sdk import Listener, Process, ProcessTable
 from keysarium_worker.workers.heartbeat import listeners
 from keysarium_worker.workers.heartbeat.compose import public_ports
-from keysarium_worker.workers.heartbeat.observations import Gap
+from keysarium_worker.workers.heartbeat.observations import Gap, Note
 from keysarium_worker.workers.heartbeat.settings import Settings
 
 
@@ -66,6 +66,13 @@ def test_a_dripping_server_is_unknown(home, monkeypatch):
         [finding] = home.beat(ports=server.getsockname()[1]).findings
         over.set()
     assert (finding.severity, finding.message[-18:]) == ("warning", "got no HTTP answer")
+
+
+def test_public_sockets_whose_process_cannot_be_seen_are_counted():
+    sockets = [("0.0.0.0", 1), ("::", 1), ("127.0.0.1", 2), ("0.0.0.0", 3)]
+    table = ProcessTable([], [Listener(address, port, None) for address, port in sockets])
+    seen = list(listeners.listeners(table, Path("/srv"), Settings(allow_public=[3])))
+    assert seen == [Note("0 exposed ports, 1 of unknown owner left out")]
 
 
 def test_sockets_that_cannot_be_read_are_unchecked():

@@ -52,6 +52,47 @@ def test_placeholders_are_no_secrets(detector, make_key):
     assert detector.secrets_in(text) == []
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgres://app:{}@db:5432/app",
+        "mongodb://root:{}@mongo:27017/",
+        "amqp://guest:{}@rabbitmq:5672/",
+        "curl -u admin:{} http://localhost:3000",
+    ],
+)
+def test_a_stock_password_is_no_secret_and_any_other_is(detector, make_key, form):
+    for stock in ("postgres", "guest", "admin", "changeme", "example", "mypass123", "hunter2", "{}"):
+        assert detector.secrets_in(form.format(stock)) == [], stock
+    for real in (make_key("password"), f"admin{make_key('password')}"):
+        assert len(detector.secrets_in(form.format(real))) == 1
+
+
+def test_published_samples_are_no_secrets(detector, make_key):
+    def token(subject):
+        parts = ('{"alg":"HS256","typ":"JWT"}', f'{{"sub":"{subject}","iat":1516239022}}', make_key("password") * 2)
+        return ".".join(base64.urlsafe_b64encode(part.encode()).decode().rstrip("=") for part in parts)
+
+    assert detector.secrets_in(f'id = "AKIAIOSFODNN7EXAMPLE"\njwt = "{token(1234567890)}"') == []
+    assert [each.kind for each in detector.secrets_in(f'jwt = "{token(80417)}"')] == ["jwt"]
+
+
+@pytest.mark.parametrize(
+    ("start", "length", "kind"),
+    [
+        ("AKIA", 16, "aws-access-token"),
+        ("sk-proj-", 156, "openai-api-key"),
+        ("7012345678:AA", 33, "telegram-bot-token"),
+    ],
+)
+def test_a_key_with_no_telling_word_beside_it_is_found(detector, make_key, start, length, kind):
+    characters = "".join(filter(str.isalpha, "".join(make_key("password") for _ in range(20))))
+    rest = (characters.upper() if start == "AKIA" else characters)[:length]
+    assert [each.kind for each in detector.secrets_in(f'x = "{start}{rest}"')] == [kind]
+    assert rest not in detector.mask(f"said {start}{rest}")
+    assert detector.secrets_in(f'x = "{start}{"X" * length}"') == []
+
+
 def test_masking_keeps_ordinary_ids_and_drops_half_a_key(detector, make_key):
     plain = "task 507f1f77bcf86cd799439011 of wkr-20270301-143022-health-check"
     assert detector.mask(plain) == plain
