@@ -35,6 +35,7 @@ class Skill:
     has_examples: bool = False
     has_evals: bool = False
     fault: str | None = None  # why its claim is not known
+    fix: str = "Restore its SKILL.md, or remove it"  # of the fault
 
     @property
     def met(self) -> tuple[bool, bool, bool]:
@@ -69,7 +70,7 @@ def read_skill(folder: os.DirEntry[str]) -> Skill:
             return Skill(folder.name, has_file=False, fault="has no SKILL.md")
         text = read_text(inside["skill.md"].path, LARGEST_SKILL_FILE)
     except OSError as error:
-        return Skill(folder.name, has_file=False, fault=f"cannot be read: {why(error)}")
+        return Skill(folder.name, has_file=False, fault=f"cannot be read: {why(error)}", fix="Make it readable")
     if not text.strip():
         return Skill(folder.name, has_file=False, fault="has an empty SKILL.md")
     claimed, score, fault = None, None, None
@@ -78,7 +79,10 @@ def read_skill(folder: os.DirEntry[str]) -> Skill:
     except ValueError as error:
         fault = f"has broken frontmatter in SKILL.md: {error}"
     has_structure = bool(folders & {"references", "modules"})
-    return Skill(folder.name, claimed, score, True, has_structure, "examples" in folders, has_evals, fault)
+    has_examples = "examples" in folders
+    return Skill(
+        folder.name, claimed, score, True, has_structure, has_examples, has_evals, fault, "Mend the frontmatter"
+    )
 
 
 def claim_and_score(text: str) -> tuple[int | None, float | None]:
@@ -131,8 +135,7 @@ def judge(skills: list[Skill]) -> Outcome:
 def _finding(skill: Skill) -> Finding:
     key, subject = KEYS + skill.name, f"{FOLDER}/{skill.name}"
     if skill.fault:
-        fix = "Mend the frontmatter" if skill.has_file else "Restore its SKILL.md, or remove it"
-        return Finding(key, "warning", skill.fault, subject, fix)
+        return Finding(key, "warning", skill.fault, subject, skill.fix)
     claimed, lower = skill.claimed or 0, f"trust_tier to {skill.tier}"
     fix = f"Add {skill.lacks_for(claimed)}, or set {lower}" if claimed <= len(REQUIREMENTS) else f"Set {lower}"
     return Finding(key, "warning", f"claims tier {claimed}, is tier {skill.tier}", subject, fix)

@@ -30,7 +30,25 @@ def check(scope: Scope) -> Outcome:
     except (OSError, ValueError) as error:
         registry, fault = None, why(error)
     listed = None if registry is None else {str(entry.get("worker_id") or entry.get("id")) for entry in registry}
-    return judge(seen, listed, fault, disk_bytes, scope.now)
+    return judge(seen, listed, fault, damaged_copy(scope), disk_bytes, scope.now)
+
+
+def damaged_copy(scope: Scope) -> str | None:
+    """A registry that was kept aside since this check last ran.
+
+    The daemon and `run` both rebuild a damaged one before any job can see it.
+    """
+    copies = [each for each in entries(f"{scope.root}/{FOLDER}") if each.name.startswith("registry.json.damaged-")]
+    if not copies:
+        return None
+    kept_at, name = max((each.stat(follow_symlinks=False).st_ctime, each.name) for each in copies)
+    later = (
+        run
+        for run in scope.overview.workers("health-check")
+        if run.status == "completed" and (parse_time(run.completed_at) or 0) > kept_at
+    )
+    has_told = (scope.overview.findings(run.worker_id) for run in later)
+    return None if any(found and KEYS in (found.checked or ()) for found in has_told) else name
 
 
 def read_workers(scope: Scope) -> list[Seen]:
@@ -79,7 +97,9 @@ def should_be_listed(worker: Seen, now: float) -> bool:
     return now - began > LISTED_WITHIN and not has_aged_out
 
 
-def judge(seen: list[Seen], listed: set[str] | None, fault: str | None, disk_bytes: int, now: float) -> Outcome:
+def judge(
+    seen: list[Seen], listed: set[str] | None, fault: str | None, copy: str | None, disk_bytes: int, now: float
+) -> Outcome:
     stale = [each for each in seen if is_stale(each, now)]
     unlisted = [] if listed is None else [each for each in seen if each.name not in listed]
     orphans = [each.name for each in unlisted if should_be_listed(each, now)]
@@ -91,7 +111,7 @@ def judge(seen: list[Seen], listed: set[str] | None, fault: str | None, disk_byt
         "stale_workers": [each.name for each in stale],
         "orphaned_workers": orphans,
     }
-    parts = ["the registry cannot be read"] if fault else []
+    parts = ["the registry cannot be read"] if fault else ["the registry was damaged"] if copy else []
     parts += [
         counted(len(found), kind) for found, kind in ((stale, "stale worker"), (orphans, "orphaned folder")) if found
     ]
@@ -103,6 +123,9 @@ def judge(seen: list[Seen], listed: set[str] | None, fault: str | None, disk_byt
             Finding(f"{KEYS}registry", "critical", f"cannot be read: {fault}", f"{FOLDER}/registry.json", fix)
         )
         outcome.unchecked[f"{KEYS}orphan/"] = "orphaned folders are not known without the registry"
+    elif copy:
+        problem, fix = f"could not be read, so it was kept as {copy} and rebuilt", "Find out what else writes to it"
+        outcome.findings.append(Finding(f"{KEYS}registry", "critical", problem, f"{FOLDER}/registry.json", fix))
     fix = "Delete the folder, unless something still needs it"
     outcome.findings += [
         Finding(f"{KEYS}orphan/{name}", "warning", "has no entry in the registry", f"{FOLDER}/{name}", fix)

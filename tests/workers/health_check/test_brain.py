@@ -1,5 +1,7 @@
 import pytest
 
+from keysarium_worker.sdk.testing import call_worker
+from keysarium_worker.workers.health_check import worker
 from tests.workers.health_check.projects import BRAIN
 
 CHECK = "brain-state"
@@ -45,3 +47,12 @@ def test_reward_records_are_the_json_files_with_a_reward(fresh):
     checked = fresh.check(CHECK)
 
     assert (checked.troubled, checked.details["brain_exists"], checked.details["reward_records"]) == ({}, False, 2)
+
+
+def test_healthy_is_qualified_when_something_could_not_be_read(plain):
+    plain.write(".keysarium/memory/a.json", "{")
+
+    result = call_worker(worker, plain.root)
+
+    assert result.verdict == "unknown"
+    assert result.summary.startswith("healthy, as far as it could be checked: .keysarium/memory/a.json")

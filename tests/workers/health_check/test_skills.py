@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keysarium_worker.workers.health_check.skills import claim_and_score
+from keysarium_worker.sdk.testing import call_worker
+from keysarium_worker.workers.health_check import worker
+from keysarium_worker.workers.health_check.skills import LARGEST_SKILL_FILE, claim_and_score
 
 CHECK = "skill-trust-tiers"
 SKILL_MD = (
@@ -122,3 +124,11 @@ def test_links_are_followed_and_a_broken_skill_hides_no_other(plain):
     matches = {skill["name"]: skill["match"] for skill in checked.details["skills"]}
     assert matches == {"broken": None, "dangling": None, "good": True, "linked": False, "loop": None}
     assert checked.severities == {f"skill-tier/{name}": "warning" for name in matches if name != "good"}
+
+
+def test_a_skill_that_cannot_be_read_is_not_to_be_removed(plain):
+    plain.write(".claude/skills/huge/SKILL.md", bytes(LARGEST_SKILL_FILE + 1))
+
+    [finding] = call_worker(worker, plain.root, params={"checks": [CHECK]}).findings
+
+    assert (finding.severity, finding.fix) == ("warning", "Make it readable")

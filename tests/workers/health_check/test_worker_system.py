@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.workers.health_check.projects import DAY, REGISTRY
@@ -54,3 +56,12 @@ def test_a_missing_registry_passes_and_disk_use_leaves_out_what_is_linked(plain)
 
     assert checked.troubled == {}
     assert 5000 <= checked.details["disk_bytes"] < 6000
+
+
+def test_a_registry_that_was_rebuilt_before_the_check_still_fails_it_once(site):
+    def verdict(check):
+        return json.loads(site.cli("run", "health-check", "-p", f"checks={check}", "--json").stdout)["verdict"]
+
+    site.write(REGISTRY, "{")
+
+    assert [verdict("brain-state"), verdict(CHECK), verdict(CHECK)] == ["ok", "fail", "ok"]
