@@ -29,13 +29,13 @@ _MODULES = {
 _MANY = 100
 
 
-def run_batch(probes: Sequence[Probe], ctx: Context, deadline: float) -> list[ProbeResult]:
+def run_batch(probes: Sequence[Probe], ctx: Context, deadline: float, mask: Callable[[str], str]) -> list[ProbeResult]:
     ends = time.monotonic() + deadline
     mistakes = mistakes_of(probes, ctx.type)
     sound = [probe for index, probe in enumerate(probes) if index not in mistakes]
     if len(sound) > _MANY:
         allow_many_sockets()
-    batch = _Batch(sound, ctx)
+    batch = _Batch(sound, ctx, Secrets(sound, mask))
     results = run_loop(batch.run(ends))
     remember(sound, results, ctx.state_dir)
     ordered = []
@@ -50,8 +50,8 @@ def run_batch(probes: Sequence[Probe], ctx: Context, deadline: float) -> list[Pr
 
 
 class _Batch:
-    def __init__(self, probes: Sequence[Probe], ctx: Context) -> None:
-        self.secrets = Secrets(probes)
+    def __init__(self, probes: Sequence[Probe], ctx: Context, secrets: Secrets) -> None:
+        self.secrets = secrets
         self._probes = {probe.name: probe for probe in probes}
         self._around = Surroundings(ctx)
         self._pace = Pace(8, 0.02)

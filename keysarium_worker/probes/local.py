@@ -2,27 +2,32 @@
 
 import asyncio
 import os
+import re
 import time
 
 from keysarium_worker.probes.attempt import CannotCheck, Down, Surroundings, Up
 from keysarium_worker.probes.expectations import check_content, parse_json, value_at
 from keysarium_worker.probes.model import Probe
-from keysarium_worker.sdk import as_number, cause_of, format_duration, parse_time, read_text
+from keysarium_worker.sdk import Process, as_number, cause_of, format_duration, parse_time, read_text
 
 _CLOCK_SKEW = 300
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
+_OUR_COMMAND = re.compile(r"(?:^|[\s/])keysarium[-_]worker(?:\.\w+)*(?:\s|$)")
 
 
 async def process(probe: Probe, around: Surroundings) -> Up:
     table, wanted = around.ctx.processes, probe.match or ""
-    pids = [
-        each.pid
-        for each in table.processes
-        if each.pid != os.getpid() and (wanted == each.name or wanted in " ".join(each.cmdline))
-    ]
+    pids = [each.pid for each in table.processes if each.pid != os.getpid() and _matches(each, wanted)]
     if pids:
         return Up(f"running as pid {pids[0]}" + (f" and {len(pids) - 1} more" if pids[1:] else ""))
     raise CannotCheck(table.error) if table.error else Down(f"no process matches {wanted}")
+
+
+def _matches(candidate: Process, wanted: str) -> bool:
+    line = " ".join(candidate.cmdline)
+    # `keysarium-worker --project /srv/gateway run observer` is no sign that the gateway runs.
+    is_ours = "keysarium" not in wanted and _OUR_COMMAND.search(line)
+    return wanted == candidate.name or (wanted in line and not is_ours)
 
 
 async def file(probe: Probe, around: Surroundings) -> Up:

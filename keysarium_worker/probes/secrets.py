@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 from keysarium_worker.probes.model import Probe
@@ -13,7 +13,8 @@ _SHORTEST = 4  # hiding anything shorter would spoil ordinary words, and so give
 
 
 class Secrets:
-    def __init__(self, probes: Iterable[Probe]) -> None:
+    def __init__(self, probes: Iterable[Probe], mask: Callable[[str], str] = str) -> None:
+        self._mask = mask
         found: set[str] = set()
         for probe in probes:
             for url in (probe.url or "", os.environ.get(probe.url_env or "", ""), *(probe.command or ())):
@@ -25,4 +26,4 @@ class Secrets:
     def hide(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, "***")
-        return _LOGIN.sub("***", text)
+        return self._mask(_LOGIN.sub("***", text))

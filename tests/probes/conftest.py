@@ -13,13 +13,13 @@ class Settings(Model):
 def run(tmp_path):
     """Run probe tables as a worker would, and give their results."""
 
-    def run(*tables, deadline=30):
+    def run(*tables, deadline=30, **options):
         results = []
         is_needed = any(isinstance(table, dict) and table.get("type") == "process" for table in tables)
 
         @worker(needs_processes=is_needed)
         def watch(ctx, settings: Settings):
-            results.extend(run_probes(settings.probes, ctx, deadline))
+            results.extend(run_probes(settings.probes, ctx, deadline, **options))
 
         call_worker(watch, tmp_path, settings={"probes": list(tables)})
         return results

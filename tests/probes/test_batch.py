@@ -97,3 +97,11 @@ def test_importing_the_declarations_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "keysarium_worker.probes" in loaded
     assert not {"httpx2", "yaml", "psutil", "sqlite3", "markdown_it", "prometheus_client"} & set(loaded)
+
+
+def test_a_mask_is_applied_before_a_result_is_shortened_or_kept(run, tmp_path):
+    secret = "plum" * 300
+    table = {"name": "talks", "type": "command", "command": ["echo", f"key {secret}"], "interval": "1h"}
+    results = [run(table, mask=lambda text: text.replace(secret, "***"))[0] for _ in range(2)]
+    assert [(each.message, each.reused) for each in results] == [("key ***", False), ("key ***", True)]
+    assert "plum" not in next(tmp_path.rglob("probe-results.json")).read_text()

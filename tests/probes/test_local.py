@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from keysarium_worker.sdk import ProcessTable, testing, timestamp
+from keysarium_worker.sdk import Process, ProcessTable, testing, timestamp
 from tests.support.waiting import eventually, is_alive
 
 
@@ -107,3 +107,17 @@ def test_each_match(probe, tmp_path):
     assert probe("command", each="packages/*", command=["test", "-e", "{}"]).message == "4 of 4 passed"
     assert probe("command", each="apps/*", command=["true"]).message == "apps/* matches nothing"
     assert not list(tmp_path.rglob("hit"))
+
+
+@pytest.mark.parametrize(
+    ("line", "match", "state"),
+    [
+        ("python /bin/keysarium-worker --project /srv/gateway run observer", "gateway", "down"),
+        ("python -m keysarium_worker.runner /srv/gateway", "gateway", "down"),
+        ("python /bin/keysarium-worker serve", "keysarium-worker serve", "up"),
+        ("python /src/keysarium-worker/gateway.py", "gateway", "up"),
+    ],
+)
+def test_our_own_command_line_is_no_sign_of_another_program(probe, monkeypatch, line, match, state):
+    monkeypatch.setattr(testing, "snapshot", lambda: ProcessTable([Process(0, 0, "python", line.split(), None)]))
+    assert probe("process", match=match).state == state
