@@ -18,11 +18,13 @@ _FILE = "probe-breakers.json"
 class Breaker:
     failures: int = 0  # in a row
     opened_at: float | None = None
+    is_on_trial: bool = False  # this run found it half-open; the next does not read this back
 
     def state(self, now: float, cooldown: float) -> str:
         if self.opened_at is None:
             return "closed"
-        return "open" if 0 <= now - self.opened_at < cooldown else "half-open"
+        # The run that makes the trial reports it. Else no report would ever show a breaker half-open.
+        return "open" if 0 <= now - self.opened_at < cooldown and not self.is_on_trial else "half-open"
 
     def after(self, result: ProbeResult, now: float, threshold: int, cooldown: float) -> "Breaker":
         """Only a new answer counts: not a reused one, and not a probe that was blocked or could not run."""
@@ -30,8 +32,9 @@ class Breaker:
             return self
         if result.ok:
             return Breaker()
-        opens = self.failures + 1 >= threshold and self.state(now, cooldown) != "open"
-        return Breaker(self.failures + 1, now if opens else self.opened_at)
+        state = self.state(now, cooldown)
+        opens = self.failures + 1 >= threshold and state != "open"
+        return Breaker(self.failures + 1, now if opens else self.opened_at, state == "half-open")
 
 
 def _parse(document: dict[str, Any]) -> dict[str, Breaker]:

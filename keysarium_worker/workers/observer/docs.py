@@ -86,7 +86,7 @@ def links_in(markdown: str) -> Iterator[str]:
 
 
 def judge_docs(docs: list[Doc], settings: Settings) -> Assessment:
-    """A doc earns a third each for existing, for being fresh, and for its links."""
+    """Half for existing, a quarter each for freshness and links: an old README alone must not mean `maintenance`."""
     result = Assessment()
     for doc in docs:
         key = f"docs/{doc.path}/" if doc.path else "docs/"
@@ -97,11 +97,11 @@ def judge_docs(docs: list[Doc], settings: Settings) -> Assessment:
         if not doc.exists:
             faults["missing"] = (1, "is required, and does not exist")
         if doc.is_stale:
-            faults["stale"] = (1 / 3, f"has not changed for over {format_duration(settings.docs_stale_after)}")
+            faults["stale"] = (1 / 4, f"has not changed for over {format_duration(settings.docs_stale_after)}")
         if broken := [target for target, exists in doc.links.items() if not exists]:
             more = f" and {len(broken) - _MOST_NAMED} more" if len(broken) > _MOST_NAMED else ""
             named = ", ".join(broken[:_MOST_NAMED]) + more
-            faults["links"] = (len(broken) / len(doc.links) / 3, f"links to what does not exist: {named}")
+            faults["links"] = (len(broken) / len(doc.links) / 4, f"links to what does not exist: {named}")
         for name, (_, message) in faults.items():
             is_unasked = name == "stale" and settings.required_docs is None
             result.find(key + name, "info" if is_unasked else "warning", doc.path, message)

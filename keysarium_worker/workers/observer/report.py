@@ -29,7 +29,7 @@ def render(seen: Observation) -> str:
     title = "No readiness score" if score is None else f"Readiness {score:g} of 100: {mode}"
     sections = {
         "Findings": _findings(seen),
-        "Not checked": _bullets([text(why) for why in dict.fromkeys(seen.unchecked.values())]),
+        "Not checked": _not_checked(seen),
         "Score": _score(seen),
         "Probes": _probes(seen.probed),
         "Thresholds": _thresholds(seen),
@@ -65,6 +65,12 @@ def _findings(seen: Observation) -> Iterator[str]:
             for each in seen.findings
         ]
     )
+
+
+def _not_checked(seen: Observation) -> Iterator[str]:
+    in_findings = {f"probe/{each.result.name}/" for each in seen.probed if each.result.state == "wrong"}
+    causes = dict.fromkeys(why for key, why in seen.unchecked.items() if key not in in_findings)
+    yield from _bullets([text(why) for why in causes])
 
 
 def _score(seen: Observation) -> Iterator[str]:

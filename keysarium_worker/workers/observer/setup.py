@@ -203,6 +203,7 @@ def explain(project: Path, settings: Settings) -> list[str]:
         lines.append(
             f"{READINESS_FILE}: probes {'' if settings.import_probes else '(off until import_probes) '}{named}"
         )
-    lines += mistakes.values()
-    lines += [f"{finding.subject}: {finding.message}" for finding in setup.assessment.findings if finding.rank]
-    return [*lines, *setup.assessment.unchecked.values()]
+    for index, mistake in mistakes.items():
+        lines.append(f"{'error' if index < len(setup.probes) else 'warning'}: {mistake}")  # the rest are not imported
+    lines += [f"warning: {each.subject}: {each.message}" for each in setup.assessment.findings if each.rank]
+    return [*lines, *(f"warning: {why}" for why in setup.assessment.unchecked.values())]

@@ -108,3 +108,21 @@ def test_modes_out_of_order_are_refused(project):
     report = project.observe(thresholds={"readiness_normal": 40})
     assert report["thresholds"]["readiness_normal"] == {"value": 70, "source": "default"}
     assert project.found == {"setting/worker.toml/thresholds": "warning"}
+
+
+def test_doctor_is_told_how_grave_each_mistake_is(project):
+    project.write(READINESS, "probes: [{name: theirs, type: ftp}]")
+    project.write(POLICIES, "costBudgets: {dailyTotal: lots}")
+
+    def levels(**settings):
+        return [line.partition(": ")[0] for line in explain(project, probes=[{"name": "ours"}], **settings)[2:]]
+
+    assert levels() == ["error", "warning", "warning"]
+    assert levels(import_probes=True) == ["error", "error", "warning"]
+    project.write(POLICIES, "a: [")
+    assert explain(project)[-1].startswith(f"warning: {POLICIES} is not used")
+
+
+def test_a_wrong_probe_is_unchecked_but_not_listed_as_such_beside_its_finding(project):
+    project.observe(probes=[{"name": "ours"}])
+    assert "probe/ours/" in project.unchecked and "Not checked" not in project.result.report

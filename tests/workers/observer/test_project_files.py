@@ -113,14 +113,14 @@ def test_links(project):
     assert project.messages == {
         "docs/docs/guide.md/links": "links to what does not exist: gone.png, lost.svg, missing.md"
     }
-    assert report["components"]["docs"] == 83.3
+    assert report["components"]["docs"] == 87.5
 
 
 def test_missing_and_stale_docs(project):
     os.utime(project.write("Readme.md", "old"), (0, time.time() - 200 * 86400))
-    assert project.observe()["components"]["docs"] == 66.7
+    assert project.observe()["components"]["docs"] == 75 and project.result.verdict == "ok"
     assert project.found["docs/Readme.md/stale"] == "info"
-    assert project.observe(required_docs=["*.md", "guides/*.md"])["components"]["docs"] == 33.3
+    assert project.observe(required_docs=["*.md", "guides/*.md"])["components"]["docs"] == 37.5
     assert project.found["docs/Readme.md/stale"] == project.found["docs/guides/*.md/missing"] == "warning"
     assert project.observe(required_docs=[])["components"]["docs"] is None
 

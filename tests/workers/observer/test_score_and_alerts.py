@@ -44,12 +44,12 @@ def test_all_five_components_by_their_weights(project):
         exists("d", component="code_quality"),
     ]
     report = project.observe(probes=probes, code_quality=["lint"])
-    assert list(report["components"].values()) == [66.7, 50, 100, 66.7, 80]
-    assert (report["score"], report["mode"], project.result.metrics["readiness"]) == (73, "normal", 73)
+    assert list(report["components"].values()) == [66.7, 50, 100, 75, 80]
+    assert (report["score"], report["mode"], project.result.metrics["readiness"]) == (74.2, "normal", 74.2)
     assert {loss["subject"]: loss["points"] for loss in report["losses"]} == {
         "b": 10,
         "lint": 10,
-        "README.md": 5,
+        "README.md": 3.75,
         "heartbeat": 2,
     }
 
@@ -68,7 +68,11 @@ def test_a_breaker_through_its_life(project, clock):
     probes[0]["depends_on"] = "minor"
     assert run() == ("half-open", None)
     del probes[0]["depends_on"]
+    assert run() == ("half-open", "critical")
+    clock.now += 29
     assert run() == ("open", "critical")
+    clock.now += 1
+    assert run() == ("half-open", "critical")
     project.write("up", "")
     assert run() == ("closed", None) and project.found == {}
 
