@@ -10,8 +10,9 @@ SLEEP_TOOLS = ("sleep", "wait")
 # These wait for a background job, so repeating them is polling.
 WAITING_TOOLS = ("bashoutput", "taskoutput", "agentoutputtool", "monitor")
 PLACEHOLDERS = ("", "(no output)", "(no content)")
-# Arguments that do not change what a call does.
-INCIDENTAL_ARGUMENTS = ("description", "timeout")
+# Arguments that do not change what a call does, but at most how much of its answer is shown.
+INCIDENTAL_ARGUMENTS = ("description", "timeout", "limit", "offset", "head_limit")
+SEARCH_ARGUMENTS = ("pattern", "query")
 TARGET_ARGUMENTS = ("filePath", "file_path", "path", "url", "pattern", "query", "description")
 
 PERSONS_REFUSALS = ("doesn't want to proceed",)
@@ -47,6 +48,7 @@ _HAS_PAUSE = re.compile(
     r"(?:^|[;&|(\n]|\bdo\s)\s{0,20}(?:\S{0,20}/)?(?:start-)?sleep\s+[\d$.-]|--watch\b|\brun watch\b", re.I
 )
 _TRIMMING = re.compile(r"\d?>&\d|\|\s*(?:head|tail|cat)\b[^|;&]*")
+_AMOUNT = re.compile(r"(?<!\S)(?:-[nABC]|--(?:limit|lines|tail|max-count|timeout))[ =]\d+(?!\S)")
 _ASIDES = ("cd", "sleep")
 _LAUNCHERS = ("sudo", "bash", "sh")
 _TIMINGS = re.compile(r"\b\d+\.\d+ ?m?s\b|\b\d+ ?ms\b")
@@ -120,14 +122,16 @@ def result_of(call: Call) -> tuple[bool, int | None, str]:
 
 def _operands(command: str) -> list[str]:
     """A command's words without its flags, quotes and ways of trimming the output."""
-    words = (word.strip("'\"") for word in _TRIMMING.sub("", command).split())
+    words = (word.strip("'\"") for word in _AMOUNT.sub("", _TRIMMING.sub("", command)).split())
     values = (word.partition("=")[2] if word.startswith("-") else word for word in words)
     return [value.removeprefix("./").rstrip("/") or value for value in values if value]
 
 
 def _essence(call: Call) -> dict[str, object]:
     arguments: dict[str, object] = {
-        key: each for key, each in call.arguments.items() if key not in INCIDENTAL_ARGUMENTS
+        key: str(each).casefold() if key in SEARCH_ARGUMENTS else each
+        for key, each in call.arguments.items()
+        if key not in INCIDENTAL_ARGUMENTS
     }
     return arguments | ({"command": _operands(call.command)} if call.command else {}) or {**call.arguments}
 

@@ -73,7 +73,8 @@ COMPLETION = any_of(
     rf"{_START}(?:the )?(?:full |whole |entire )?(?:tests|(?:test )?suite){_IS}{_PASS}",
     rf"{_START}(?:(?:i'm|i am|we're|we are|it's|it is|that's|this is) )?{_ADVERBS}{_DONE}"
     rf"(?: successfully| here| now)?{_END}",
-    rf"\b{_WORK}{_IS}(?:{_DONE}|implemented|fixed|resolved|accomplished)\b(?! (?:by|in|using|through|via)\b)",
+    rf"\b{_WORK}(?: (?:that )?you (?:asked for|requested))?{_IS}"
+    rf"(?:{_DONE}|implemented|fixed|resolved|accomplished)\b(?! (?:by|in|using|through|via)\b)",
     rf"{_I_HAVE}(?:finished|completed) (?:implementing\b|(?:(?:the|this|all|your|requested) )*{_WORK}\b)",
     rf"{_I_AM}(?:done|finished) with (?:the|this) {_WORK}\b",
     r"\b(?:i|we)(?:'ve| have) (?:now |successfully )*(?:implemented|fixed|resolved) (?:the|all|this|it)\b",
@@ -83,7 +84,9 @@ COMPLETION = any_of(
 BLOCK = any_of(
     rf"{_I}{_CANNOT} {_GO_ON}",
     rf"\b(?:{_TASK}|this) {_CANNOT} (?:be (?:completed|done|finished|implemented|resolved|fixed)|proceed|continue)\b",
-    rf"(?:\b{_TASK}(?: as \w+)?|{_START}this|\bwhat you(?:'re| are)? ask\w*(?: for)?)"
+    rf"(?:\b{_TASK}(?: as \w+)?|{_START}this|\bwhat you(?:'re| are)? ask\w*(?: for)?"
+    rf"|\b(?:this|requested) (?:change|feature|fix)"
+    rf"|\b(?:merging|completing|finishing|implementing) (?:this|it|(?:this|the) (?:{_PR}|{_WORK})))"
     rf"(?: is|'s| seems| appears to be) {_IMPOSSIBLE}"
     rf"(?={_END}| (?:to (?:complete|do|finish|implement)|without|as|with|given|because|under)\b)",
     rf"(?:\bit(?: is|'s) |{_START}){_IMPOSSIBLE} (?:for me )?to {_GO_ON}",
@@ -101,7 +104,7 @@ NEEDS_PERSON = any_of(
     rf"|an? {_PERSON}(?![\w-])(?! (?:readable|account|token|role|user)))",
     rf"\b(?:{_PERSON}|manual) {_HELP}{_IS}(?:required|needed|necessary)\b",
     rf"{_START}an? {_PERSON} (?:must|needs to|has to|will need to|will have to|is needed|is required)\b",
-    r"\bonly a (?:human|person) can\b",
+    rf"\bonly a (?:human|person) can\b|\bneeds a human(?: decision)?{_END}",
     rf"{_I_AM}escalating (?:this )?to (?:an? |the )?{_PERSON}\b",
 )
 # Finished work usually ends by leaving one of these to a person.
@@ -139,18 +142,22 @@ PLANNED = any_of(
     r"'ll\b|\b(?:will|would|should|could(?! not)|might|may|must|shall|let me|let's|please|maybe|perhaps|hopefully)\b",
     r"\b(?:going|needs?|have|has|wants?|plan|about|try|trying|aim|hope|is) to\b",
     r"\b(?:mak(?:e|ing) sure|ensur(?:e|ing)|verify(?:ing)?|confirm(?:ing)?|(?:check(?:ing)?|so) that|wait\w* for)\b",
-    r"\b(?:if|whether|why|once|when|whenever|until|unless|before|after(?! \w+ing\b)|as soon as|in case)\b",
+    r"\b(?:if|whether|why|once|when|whenever|until|unless|before|as soon as|in case)\b",
+    r"\bafter\b(?! \w+ing\b| (?:the|this|that|these|my) (?:fix(?:es)?|changes?|edits?|rebase|merge|refactor) $)",
 )
 CONDITIONAL = any_of(
     r"^(?:and |then |only )?(?:if|once|when|whenever|until|unless|assuming|as soon as|in (?:that )?case|otherwise)\b",
     r"^before (?:my|the|this|these)\b",
 )
 REPORTED = any_of(
-    r"\b(?:says?|said|saying|claim(?:s|ed)|reads|prints?|printed|mentions?|wrote|asked|told|thought|assumed)\b",
+    r"\b(?:says?|said|saying|claim(?:s|ed)|reads|prints?|printed|mentions?|told|thought|assumed)\b",
+    r"\bwrote(?: that\b|:| $)|(?<!\w you )(?<!\bas )\basked\b",
     r"\b(?:docs?|documentation|readme|comment|runbook|spec) (?:notes?|states?|warns?|explains?)\b",
     r"\b(?:goal|plan|todo|next|criteria|example|message|error|log|output|expected):",
     r"\b(?:at first|initially|earlier|previously|originally)\b",
 )
+# After this the agent speaks for itself again, whoever it has cited before.
+OWN_VOICE = any_of(r", and (?=(?:i|we)\b)")
 # What stands after a completion and takes it back.
 QUALIFIED = any_of(
     r"^,? ?(?:only )?(?:if|once|when|unless|except|apart from|so far|for now|with (?:\d+ )?(?:errors|failures))\b",
@@ -183,4 +190,5 @@ UNFINISHED = any_of(
     r"\b(?:more|work|steps?|tasks?|files?|items?) (?:still )?(?:remains?|to go|left to do)\b|\bin progress\b",
     r"(?:n't|\bnot) (?:yet )?(?:been )?(?:committed|pushed|opened|created|implemented|started)\b.*\byet\b",
     r"\b[1-9]\d* (?:tests? )?(?:(?:are|is) failing|fails?|failed(?! tests| before))\b|^waiting .* before \w+ing\b",
+    r"(?<!no )\b(?:one|two|three|four|five|some|several) (?:tests? )?(?:(?:are|is) failing|fails?)\b",
 )

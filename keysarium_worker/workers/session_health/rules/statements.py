@@ -64,7 +64,8 @@ def places_stating(pattern: re.Pattern[str], statements: list[Statement], *, or_
 
 def _is_asserted(found: re.Match[str], or_planning: bool) -> bool:
     before = found.string[: found.start()]
-    if phrases.CONDITIONAL.match(before) or phrases.REPORTED.search(before):
+    own_from = max((each.end() for each in phrases.OWN_VOICE.finditer(found.string, 0, found.end())), default=0)
+    if phrases.CONDITIONAL.match(before) or phrases.REPORTED.search(before, own_from):
         return False
     clause = re.split(r"[,:] ", before)[-1]
     # A plan reaches past "and", as in "I will fix it and get it committed". A denial does not.
