@@ -82,7 +82,7 @@ class Daemon:
 
     def _recover(self) -> None:
         settings = self._settings().config.daemon
-        self._attempt(self._pool.keep_a_spare, self._keep_watching)
+        self._attempt(self._pool.keep_a_spare, self._keep_watching, self._refresh_settings)
         self._survey.merge_registry(at_start=True)
         self._survey.list_folder()
         self._ledger.caught_up()
@@ -95,9 +95,15 @@ class Daemon:
         while self._intake.has_backlog and not self._wakeup.received:
             self._attempt(self._take_requests, self._record)
 
+    @property
+    def _may_start_work(self) -> bool:
+        return not self._is_leaving and not self._settings.is_in_doubt
+
     def _turn(self) -> None:
         self._attempt(self._notice_events, self._rescan, self._poll)
-        if not self._is_leaving:
+        if self._intake.has_backlog or self._roster.queue or self._settings.is_in_doubt:
+            self._attempt(self._refresh_settings)  # a type that was added a moment ago must not be refused
+        if self._may_start_work:
             self._attempt(
                 self._take_requests, self._create_retries, self._scheduler.run_due, self._dispatch.start_what_may
             )
@@ -108,14 +114,14 @@ class Daemon:
         deadlines = [self._rescan_at, self._registry_at]
         if self._needs_polling():
             deadlines.append(self._poll_at)
-        if not self._is_leaving:
+        if self._may_start_work:
             later = (
                 self._roster.queue.next_release(),
                 self._pool.paused_until,
                 now + self._scheduler.next_due - time.time(),
             )
             deadlines += [deadline for deadline in later if deadline and deadline > turn_began]
-        has_work = self._housekeeping.is_sweeping or (self._intake.has_backlog and not self._is_leaving)
+        has_work = self._housekeeping.is_sweeping or (self._intake.has_backlog and self._may_start_work)
         for key, _ in self._selector.select(0 if has_work else max(0, min(deadlines) - now)):
             if key.data is None:
                 self._wakeup.drain()
@@ -200,7 +206,7 @@ class Daemon:
         self._dispatch.readiness.refresh(self._settings().config.daemon.follow_readiness)
 
     def _needs_polling(self) -> bool:
-        return self._roster.has_unreported or 0 < len(self._roster.queue) <= _SHORT_QUEUE
+        return self._settings.is_in_doubt or self._roster.has_unreported or 0 < len(self._roster.queue) <= _SHORT_QUEUE
 
     def _poll(self) -> None:
         if (now := time.monotonic()) >= self._poll_at and self._needs_polling():
@@ -210,8 +216,6 @@ class Daemon:
                 self._roster.poll_queued()
 
     def _take_requests(self) -> None:
-        if self._intake.has_backlog or self._roster.queue:
-            self._refresh_settings()  # a type that was added a moment ago must not be refused
         self._intake.take(_INTAKE_SLICE)
 
     def _create_retries(self) -> None:

@@ -10,6 +10,8 @@ from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.files import Signature, signature
 from keysarium_worker.runner.describe import load_catalog
 
+_DOUBT_LASTS = 2
+
 
 class Sources(NamedTuple):
     config: Signature | None
@@ -23,31 +25,51 @@ def sources_of(catalog: Catalog) -> Sources:
     return Sources(signature(catalog.project.config), template_files(catalog.project), named)
 
 
+def _has_content(seen: Signature | None) -> bool:
+    return seen is not None and seen[2] > 0
+
+
 class LiveSettings:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self._seen: Sources | None = None  # unknown: the file may have changed since `catalog` was read
+        self._had_file = _has_content(signature(catalog.project.config))
+        self._doubted: Catalog | None = None
+        self._believe_at = 0.0
 
     def __call__(self) -> Catalog:
         return self.catalog
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """An editor or git may be in the middle of a save. Until that is clear, nothing is refused or started."""
+        return self._doubted is not None
 
     def forget(self) -> None:
         self._seen = None
 
     def refresh(self) -> bool:
         """Returns whether a new catalog is in use."""
-        project = self.catalog.project
         if (seen := sources_of(self.catalog)) == self._seen:
-            return False
-        if seen.config is not None and seen.config[2] == 0 and 0 <= time.time() - seen.config[1] / 1e9 < 0.5:
-            return False  # an editor has emptied it, to write it anew
-        is_first, self._seen = self._seen is None, seen
+            return self._doubted is not None and time.monotonic() >= self._believe_at and self._use(self._doubted)
+        is_first, self._seen, self._doubted = self._seen is None, seen, None
         try:
-            self.catalog = load_catalog(project)
+            fresh = load_catalog(self.catalog.project)
         except Exception as error:
             log.error("worker.toml has a mistake; the last good settings stay in use", error=cause_of(error))
             return False
-        self._seen = seen._replace(named_templates=self.catalog.named_templates)
-        if not is_first:
+        is_gone = self._had_file and not _has_content(seen.config)
+        if is_gone or self.catalog.types.keys() - fresh.types.keys():
+            self._doubted, self._believe_at = fresh, time.monotonic() + _DOUBT_LASTS
+            log.info("the settings have shrunk, and may be in the middle of a save; pausing")
+            return False
+        return self._use(fresh, quietly=is_first)
+
+    def _use(self, catalog: Catalog, *, quietly: bool = False) -> bool:
+        self.catalog, self._doubted = catalog, None
+        if self._seen is not None:
+            self._had_file = _has_content(self._seen.config)
+            self._seen = self._seen._replace(named_templates=catalog.named_templates)
+        if not quietly:
             log.info("settings reloaded")
         return True

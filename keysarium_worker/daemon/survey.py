@@ -48,10 +48,14 @@ class Survey:
             self._roster.forget(name)
         self._externals.keep_only(folders=names)
         others = names - self._roster.known
-        for name in others:
-            if name[0] != "." and not is_request_name(name):
-                self._add_if_folder(name)
+        unseen = [name for name in others if name[0] != "." and not is_request_name(name)]
+        for name in sorted(unseen, key=self._last_change):  # breakers count results in the order that they came
+            self._add_if_folder(name)
         return self._intake.notice_listed(name for name in others if is_request_name(name) or is_claim(name))
+
+    def _last_change(self, name: str) -> int:
+        seen = None if name in self._externals else signature(self._project.worker(name).status)
+        return seen[1] if seen else 0
 
     def _add_if_folder(self, name: str) -> None:
         folder = self._project.worker(name)

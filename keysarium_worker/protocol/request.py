@@ -96,11 +96,21 @@ def _fields(raw: bytes) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise RequestError('a request is one JSON object, such as {"type": "health-check"}')
     fields: dict[str, Any] = {}
-    for key, value in document.items():
+    for key, value in _pairs(text, document):
         if (name := key.strip().lower()) in fields:
             raise RequestError(f"the key {quoted(name)} is given twice")
         fields[name] = value
     return fields
+
+
+def _pairs(text: str, document: dict[str, Any]) -> list[tuple[str, Any]]:
+    """With repeated keys, of which orjson keeps the last in silence."""
+    if all(text.count(f'"{key}"') <= 1 for key in _KEYS):
+        return list(document.items())
+    import json
+
+    written = json.loads(text, object_pairs_hook=list, parse_int=str)
+    return [(key, document[key]) for key, _ in written]
 
 
 def _is_too_deep(document: Any) -> bool:

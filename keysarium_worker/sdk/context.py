@@ -122,7 +122,10 @@ def conclude(context: Context, returned: object, is_check: bool) -> None:
     elif returned is not None:
         context.write("result.json", to_json(returned, indent=True))
     has_reported = found.findings or found.unchecked or found.metrics or found.report or found.checked is not None
-    if (is_check or has_reported) and not os.path.lexists(context._folder.findings):
+    has_own_file = os.path.lexists(context._folder.findings)
+    if has_own_file and (found.findings or found.unchecked):
+        raise WorkerError("it wrote its own findings.json, and also reported through ctx; use only one of the two")
+    if (is_check or has_reported) and not has_own_file:
         found.verdict = context.verdict
         found.summary = found.summary or summary_of(found)
         document = {key: getattr(found, key) for key in Findings.__slots__}

@@ -120,13 +120,17 @@ class Worker:
     def run(self, context: Context, params: Any, settings: Any) -> object:
         """Call the function with what it asks for, and write down what it found."""
         offered = {self._context_name: context, "params": params, "settings": settings}
-        returned = self.function(
-            **{name: getattr(params, name) if name in self._loose else offered[name] for name in self._arguments}
-        )
-        if inspect.iscoroutine(returned):
-            import asyncio
+        arguments = {name: getattr(params, name) if name in self._loose else offered[name] for name in self._arguments}
+        try:
+            returned = self.function(**arguments)
+            if inspect.iscoroutine(returned):
+                import asyncio
 
-            returned = asyncio.run(cast(Coroutine[Any, Any, object], returned))
+                returned = asyncio.run(cast(Coroutine[Any, Any, object], returned))
+        except SystemExit as leaving:
+            if leaving.code not in (None, 0):
+                raise
+            returned = None  # it completes, so what it found must count
         conclude(context, returned, self._context_name is not None if self._check is None else self._check)
         return returned
 

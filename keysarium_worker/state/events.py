@@ -31,7 +31,7 @@ class EventLog:
         """Append whole lines or none. Raises OSError, and keeps the lines for the next try."""
         if not self._unwritten:
             return
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # a file that cannot be rotated is still written
             if os.stat(self._path).st_size >= ROTATE_AT:
                 os.replace(self._path, f"{self._path}.1")
         descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)

@@ -27,7 +27,7 @@ def read_external(folder: WorkerFolder, entry: dict[str, Any] | None) -> WorkerS
         status.retry_count = status.retry_count or listed.retry_count
         status.extra = listed.extra | status.extra
     if status is not None:
-        status.external = True
+        status.external, status.retried_as = True, None  # no daemon of ours will make that retry
     return status
 
 

@@ -60,8 +60,9 @@ class Overview:
             return self.status(name)
         candidates = self.workers(name) if name is None or name.strip() else []
         ran = [each for each in candidates if each.status in ("completed", "failed")]
-        if ran := [each for each in ran if each.reason != "rejected"]:
-            return max(reversed(ran), key=lambda each: each.completed_at or "")
+        if ran := [each for each in ran if each.reason not in ("rejected", "stale")]:
+            # Ours come first, since an external worker's dates are often guessed.
+            return max(reversed(ran), key=lambda each: (not each.external, each.completed_at or ""))
         if name is None:
             raise UnknownWorker("no worker has finished yet; try `keysarium-worker run health-check`")
         try:

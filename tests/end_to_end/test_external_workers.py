@@ -81,3 +81,14 @@ def test_an_entry_added_under_a_running_daemon_is_kept(site):
     (site.workers / "registry.json").write_text(json.dumps({"version": "1.0", "workers": [entry]}, indent=2))
     site.wait_listed(site.drop("quick", "w"), "completed")
     assert [site.registry()["added"][key] for key in ("status", "reason", "by")] == ["failed", "stale", "chat"]
+
+
+def test_they_neither_hide_our_newest_report_nor_hang_a_wait(site):
+    site.configure(QUICK)
+    site.cli("run", "quick", "--id", "ours")
+    write_status(site, "abandoned", {"status": "running", "type": "quick"}, age=90 * 86400)
+    write_status(
+        site, "guessed", {"status": "failed", "type": "quick", "completed_at": "2099-01-01", "retried_as": "x"}
+    )
+    assert site.cli_json("report", "quick")["worker_id"] == "ours"
+    assert site.cli_json("wait", "guessed", expect=1)["status"] == "failed"

@@ -5,6 +5,8 @@ import os
 import subprocess
 import time
 
+import pytest
+
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.times import timestamp
 from keysarium_worker.state.problems import open_problems
@@ -70,6 +72,23 @@ def test_a_queued_worker_whose_type_is_removed_is_refused_with_its_bytes(site):
     site.write("go", "")
     assert "unknown type 'quick'" in site.wait("w")["error"]
     assert (site.workers / "w/request.rejected").read_text() == '{"type": "quick", "worker_id": "w"}'
+
+
+@pytest.mark.parametrize("meanwhile", [None, "", ONE_AT_A_TIME])
+def test_a_save_that_takes_a_moment_refuses_nothing(site, meanwhile):
+    site.configure(ONE_AT_A_TIME, SLOW, QUICK)
+    site.serve()
+    site.wait_started(site.drop("slow", "first"))
+    site.wait(site.drop("quick", "waiting"), "queued")
+    config = site.root / ".keysarium/worker.toml"
+    config.unlink() if meanwhile is None else site.configure(meanwhile)
+    site.drop("quick", "arriving")
+    eventually(lambda: "may be in the middle of a save" in site.log())
+
+    site.configure(ONE_AT_A_TIME, SLOW, QUICK)
+
+    site.write("go", "")
+    assert [site.wait(name)["status"] for name in ("waiting", "arriving")] == ["completed"] * 2
 
 
 def test_a_manual_run_is_listed_and_counted_by_the_daemon(site):

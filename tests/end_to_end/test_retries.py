@@ -120,3 +120,20 @@ def test_an_open_breaker_holds_retries_until_any_run_succeeds(site):
     site.write("mended", "")
     site.cli("run", "job")
     assert site.cli_json("wait", "w")["retry_count"] == 2
+
+
+def test_results_that_came_while_the_daemon_was_down_count_in_their_order(site):
+    site.configure(
+        "[daemon]\nmax_concurrent = 9", shell_worker("job", f"CODE=1; [ $WORKER_ID = w7 ] && CODE=0; {GATED}")
+    )
+    site.serve()
+    names = [site.wait_started(site.drop("job", f"w{number}"))["worker_id"] for number in range(8)]
+    site.kill_daemon()
+    for name in names:
+        site.write(f"go-{name}", "")
+        site.wait(name)
+
+    site.serve()
+
+    assert [event["worker_id"] for event in site.events() if event["event"] in ("failed", "completed")] == names
+    assert site.cli_json("status")["breakers"] == {}

@@ -71,6 +71,12 @@ def test_what_is_not_json_is_placed(raw, place):
         parse_request(raw)
 
 
+def test_a_repeated_key_is_refused_but_may_recur_in_params():
+    assert parse_request(b'{"type": "a", "params": {"type": "b"}}').params == {"type": "b"}
+    with pytest.raises(RequestError, match="'type' is given twice"):
+        parse_request(b'{"type": "a", "type": "b"}')
+
+
 def test_the_depth_limit_is_exact():
     def nested(levels):
         return b'{"type": "a", "params": {"a": ' + b"[" * (levels - 2) + b"]" * (levels - 2) + b"}}"

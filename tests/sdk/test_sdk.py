@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from markdown_it import MarkdownIt
 from pydantic import BaseModel
@@ -48,6 +50,20 @@ def test_a_task_has_no_verdict_and_a_check_that_could_not_look_is_never_ok(tmp_p
     assert call_worker(worker(check=False)(lambda ctx: "done"), tmp_path, worker_type="task").verdict is None
     blind = call_worker(lambda ctx: ctx.unchecked("db/", "it is down"), tmp_path, worker_type="blind")
     assert (blind.verdict, blind.summary) == ("unknown", "could not check db/: it is down")
+
+
+def test_no_way_of_ending_drops_a_finding(tmp_path):
+    def exits(ctx):
+        ctx.finding("a", "critical", "bad")
+        sys.exit(0)
+
+    def writes_both(ctx):
+        ctx.finding("a", "critical", "bad")
+        ctx.write("findings.json", {"findings": []})
+
+    assert call_worker(exits, tmp_path).verdict == "fail"
+    with pytest.raises(WorkerError, match="use only one"):
+        call_worker(writes_both, tmp_path)
 
 
 def test_output_stays_in_its_folder(tmp_path):

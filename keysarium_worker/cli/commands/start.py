@@ -34,7 +34,9 @@ def command(project: Project, worker_type: str, wait: bool, fail_on: str | None,
     if not as_json:
         say(worker_id)
     if wait:
-        return follow.conclude(client, follow.wait_showing(client, worker_id, quietly=as_json), as_json, fail_on)
+        status = follow.wait_showing(client, worker_id, quietly=as_json)
+        code = follow.conclude(client, status, as_json, fail_on)
+        return options.WRONG_USAGE if status.reason == "rejected" else code
     if as_json:
         print_json(client.status(worker_id).to_dict() | {"daemon_running": is_served})
     return 0

@@ -16,6 +16,7 @@ from keysarium_worker.runner.describe import load_catalog
 from keysarium_worker.runner.plan import plan_for
 from keysarium_worker.sdk.spending import add_spending, spending_folder, spent_today
 from tests.support.fake_agent import template
+from tests.support.waiting import eventually
 
 FOLDER = "lib/worker-templates"
 CLAUDE = '[agent]\npreset = "claude"\n'
@@ -163,7 +164,8 @@ def test_the_daemon_notices_each_change_to_a_template_once(site):
     settings.refresh()
 
     def prompts_now():
-        assert settings.refresh() and not settings.refresh()
+        eventually(settings.refresh)  # the removal of a type is believed only after a moment
+        assert not settings.refresh()
         return prompts_of(settings())
 
     site.write(f"{FOLDER}/new.md", template("new"))
