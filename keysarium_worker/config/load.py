@@ -11,6 +11,7 @@ import orjson
 
 from keysarium_worker.config.agent import AgentSettings
 from keysarium_worker.config.alerts import AlertSettings
+from keysarium_worker.config.cluster import ClusterSettings
 from keysarium_worker.config.daemon import DaemonSettings
 from keysarium_worker.config.model import M, normal_key, validate
 from keysarium_worker.config.schedules import Schedule
@@ -22,7 +23,7 @@ from keysarium_worker.protocol.ids import UNKNOWN_TYPE, is_type_name, normal_typ
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.text import decode, quoted, unknown_name
 
-_SECTIONS = ("daemon", "workers", "schedules", "alerts", "agent", "web")
+_SECTIONS = ("daemon", "workers", "schedules", "alerts", "agent", "web", "cluster")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Config:
     alerts: AlertSettings | None = None
     agent: AgentSettings | None = None
     web: WebSettings | None = None
+    cluster: ClusterSettings | None = None
     secret_names: frozenset[str] = frozenset()  # every variable that some `*_env` key names
 
 
@@ -75,6 +77,7 @@ def _config_from(document: dict[str, Any]) -> Config:
         alerts=_optional(AlertSettings, sections, "alerts"),
         agent=_optional(AgentSettings, sections, "agent"),
         web=_optional(WebSettings, sections, "web"),
+        cluster=_optional(ClusterSettings, sections, "cluster"),
         secret_names=frozenset(secret_names(sections)),
     )
 

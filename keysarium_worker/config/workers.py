@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
+from keysarium_worker.config.cluster import PlainName
 from keysarium_worker.config.model import Duration, Model, PositiveDuration, normal_key, validate
 from keysarium_worker.protocol.files import MIB
 
@@ -56,6 +57,7 @@ class Options(Model):
     writable: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
     max_log_bytes: int = Field(default=4 * MIB, ge=4096)
+    queue: PlainName | None = None
     repair: bool = False
     description: str = ""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from keysarium_worker.catalog.catalog import Catalog
 from keysarium_worker.daemon.externals import Externals
-from keysarium_worker.daemon.roster import Roster
+from keysarium_worker.daemon.roster import Roster, queue_of
 from keysarium_worker.protocol.errors import RequestError, cause_of
 from keysarium_worker.protocol.ids import UNKNOWN_TYPE, generate_id
 from keysarium_worker.protocol.paths import Project
@@ -49,7 +49,7 @@ class Admission:
         worker_type = self._catalog().check(request)
         if request.worker_id and self._is_used(request.worker_id):
             raise RequestError(f"worker_id {request.worker_id!r} is already used, and an id never runs twice")
-        self._check_room()
+        self._check_room(worker_type.options.queue)
         worker_id = request.worker_id or generate_id(self._project, request.type)
         status = queued_status(worker_id, request, "request", worker_type.model)
         status.request_file = encodable(file_name)
@@ -71,13 +71,18 @@ class Admission:
         is_promised = worker_id in self._roster.to_retry or worker_id in self._externals
         return is_promised or os.path.lexists(self._project.worker(worker_id).path)
 
-    def _check_room(self) -> None:
-        settings, waiting = self._catalog().config.daemon, len(self._roster.queue)
-        free = max(0, settings.max_concurrent - len(self._roster.active) - self._externals.active_count)
-        if settings.when_full == "reject" and self._roster.queue.ready_count() >= free:
-            raise RequestError(
-                f'the limit of {settings.max_concurrent} workers at once is reached (when_full = "reject")'
-            )
+    def _check_room(self, queue: str | None) -> None:
+        catalog, waiting = self._catalog(), len(self._roster.queue)
+        settings, taken = catalog.config.daemon, len(self._roster.holding_places(catalog, queue))
+        if queue and catalog.config.cluster:
+            limit = catalog.config.cluster.max_per_queue
+        else:
+            limit, taken = settings.max_concurrent, taken + self._externals.active_count
+        free = max(0, limit - taken)
+        if settings.when_full == "reject":
+            rivals = self._roster.queue.ready_count(lambda lane: queue_of(catalog, lane.type) == queue)
+            if rivals >= free:
+                raise RequestError(f'the limit of {limit} workers at once is reached (when_full = "reject")')
         if waiting >= settings.max_queued + free:
             raise RequestError(
                 f"the queue is full: {waiting:,} workers wait, and max_queued is {settings.max_queued:,}"

@@ -9,7 +9,7 @@ from keysarium_worker.daemon.externals import Externals
 from keysarium_worker.daemon.pool import Pool
 from keysarium_worker.daemon.queue import Lane, Waiting
 from keysarium_worker.daemon.readiness import Readiness
-from keysarium_worker.daemon.roster import Active, Roster
+from keysarium_worker.daemon.roster import Active, Roster, queue_of
 from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import RequestError
 from keysarium_worker.protocol.faults import fault_point
@@ -55,12 +55,16 @@ class Dispatch:
         worker_type = catalog.types.get(lane.type)
         if worker_type and not self.readiness.allows(worker_type):
             return False
-        count = len(active) + self._externals.active_count
+        queue = queue_of(catalog, lane.type)
+        holders = self._roster.holding_places(catalog, queue)
+        if queue and catalog.config.cluster:
+            return len(holders) < catalog.config.cluster.max_per_queue
+        count = len(holders) + self._externals.active_count
         limit = self.readiness.limit(catalog.config.daemon.max_concurrent)
         if count < limit or not self._is_scheduled_check(lane):
             return count < limit
         # One place beyond the limit, so that stuck jobs cannot starve the check that would report them.
-        return count == limit or not any(self._is_scheduled_check(each.lane) for each in active)
+        return count == limit or not any(self._is_scheduled_check(each.lane) for each in holders)
 
     def _is_scheduled_check(self, lane: Lane) -> bool:
         worker_type = self._catalog().types.get(lane.type)

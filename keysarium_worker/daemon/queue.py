@@ -36,9 +36,9 @@ class Queue:
     def __iter__(self) -> Iterator[str]:
         return iter(self._waiting)
 
-    def ready_count(self) -> int:
+    def ready_count(self, is_counted: Callable[[Lane], bool]) -> int:
         """Those that want a place now, which a paused or backed-off retry does not."""
-        return sum(not waiting.lane.obeys_breaker for waiting in self._waiting.values())
+        return sum(not each.lane.obeys_breaker and is_counted(each.lane) for each in self._waiting.values())
 
     def add(self, waiting: Waiting, delay: float = 0) -> None:
         self._waiting[waiting.worker_id] = waiting

@@ -2,8 +2,10 @@
 
 import os
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from keysarium_worker.catalog.catalog import Catalog
 from keysarium_worker.daemon.logs import warn_rarely
 from keysarium_worker.daemon.queue import Lane, Queue, Waiting
 from keysarium_worker.protocol import locks
@@ -28,6 +30,12 @@ def lane_of(status: WorkerStatus) -> Lane:
     return Lane(status.type, status.schedule is not None, status.trigger in ("schedule", "retry"))
 
 
+def queue_of(catalog: Catalog, type_name: str) -> str | None:
+    """None for a type that runs here."""
+    worker_type = catalog.types.get(type_name)
+    return worker_type.options.queue if worker_type else None
+
+
 class Roster:
     def __init__(self, project: Project, ledger: Ledger) -> None:
         self.known: set[str] = set()
@@ -42,6 +50,12 @@ class Roster:
 
     def is_running_schedule(self, name: str) -> bool:
         return name in self._schedule_of.values() or any(each.schedule == name for each in self.to_retry.values())
+
+    def holding_places(self, catalog: Catalog, queue: str | None) -> Collection[Active]:
+        """Each queue of a cluster has places of its own, so that waiting for a node holds up no other work."""
+        if catalog.config.cluster is None:
+            return self.active.values()
+        return [each for each in self.active.values() if queue_of(catalog, each.lane.type) == queue]
 
     def note(self, status: WorkerStatus, *, is_held: bool = False, order: int | None = None, delay: float = 0) -> None:
         """Put a worker where its status says. `is_held` is for a queued one whose lock someone has."""

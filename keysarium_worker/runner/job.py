@@ -15,7 +15,7 @@ from keysarium_worker.config.load import config_error
 from keysarium_worker.config.workers import split_keys
 from keysarium_worker.protocol.errors import ConfigError, KeysariumError, RequestError, WorkerError, cause_of
 from keysarium_worker.protocol.files import MIB, read_json, to_json
-from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.record import TOKEN_VARIABLE
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel
@@ -97,7 +97,7 @@ def load(plan: Plan) -> Worker:
 
 def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> None:
     project = Project(plan.root)
-    folder = project.worker(plan.worker_id)
+    folder = WorkerFolder(plan.folder)
     _take_name(plan)
     worker = load(plan)
     options, own = split_keys(plan.keys, worker.settings_keys)

@@ -13,7 +13,7 @@ from keysarium_worker.state.lifecycle import create_worker, queued_status
 from keysarium_worker.state.pending import check_unused
 
 
-def start_now(catalog: Catalog, request: Request, raw: bytes) -> tuple[str, Channel]:
+def start_now(catalog: Catalog, request: Request, raw: bytes, *, is_local: bool = False) -> tuple[str, Channel]:
     """Returns the worker's id, and the channel of its runner. Raises RequestError and ConfigError."""
     project, worker_type = catalog.project, catalog.check(request)
     check_isolation(catalog)
@@ -29,6 +29,9 @@ def start_now(catalog: Catalog, request: Request, raw: bytes) -> tuple[str, Chan
     except FileExistsError:
         raise RequestError(f"worker_id {worker_id!r} is already used, and an id never runs twice") from None
     assert lock is not None
-    runner.send({"plan": plan_for(project, catalog.config, worker_type, worker_id), "backlog": None}, lock)
+    plan = plan_for(project, catalog.config, worker_type, worker_id)
+    if is_local:
+        plan.relay = None
+    runner.send({"plan": plan, "backlog": None}, lock)
     os.close(lock)
     return worker_id, runner

@@ -18,6 +18,7 @@ UNCONFINED = (
 class Plan:
     root: str
     worker_id: str
+    folder: str  # the worker's
     type: str
     command: list[str] | None
     target: str | None
@@ -28,12 +29,15 @@ class Plan:
     isolation: str
     sync: bool
     needs: dict[str, Any] | None = None  # what the type's code declared, once it has been loaded
+    relay: dict[str, Any] | None = None  # for a worker that is to run on a node: the `[cluster]` table
+    is_tethered: bool = False  # the job is stopped if whoever sent this plan dies
 
 
 def plan_for(project: Project, config: Config, worker_type: WorkerType, worker_id: str) -> Plan:
     return Plan(
         root=project.root,
         worker_id=worker_id,
+        folder=f"{project.workers}/{worker_id}",
         type=worker_type.name,
         command=worker_type.command,
         target=worker_type.target,
@@ -43,6 +47,7 @@ def plan_for(project: Project, config: Config, worker_type: WorkerType, worker_i
         hidden=["CLAUDECODE", *(config.secret_names - worker_type.secret_names)],
         isolation=config.daemon.isolation,
         sync=config.daemon.durable,
+        relay=vars(config.cluster) if config.cluster and worker_type.options.queue else None,
     )
 
 

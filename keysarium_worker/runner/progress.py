@@ -6,13 +6,12 @@ from typing import Any
 from keysarium_worker.protocol.files import read_json
 from keysarium_worker.protocol.findings import read_findings, summary_of
 from keysarium_worker.protocol.paths import WorkerFolder
-from keysarium_worker.protocol.status import WorkerStatus, as_number, as_whole
+from keysarium_worker.protocol.progress import MOST_PHASES, usable_phases, usable_progress
+from keysarium_worker.protocol.status import WorkerStatus, as_number
 from keysarium_worker.protocol.text import one_line
 from keysarium_worker.protocol.times import timestamp
 
 _LARGEST_FILE = 64 * 1024
-_MOST_KEYS = 20
-_MOST_PHASES = 50
 
 
 class ProgressReader:
@@ -31,7 +30,7 @@ class ProgressReader:
         if not isinstance(said, dict) or said == self._said:
             return False
         self._said = said
-        progress = self._status.progress | _usable(said.get("progress"))
+        progress = self._status.progress | usable_progress(said.get("progress"))
         if progress == self._status.progress:
             return False
         if progress["phase"] != self._status.progress["phase"]:
@@ -45,8 +44,7 @@ class ProgressReader:
         self.merge()
         self._end_phase()
         if isinstance(timed := self._said.get("phases"), dict) and has_completed:  # exact, where ours are sampled
-            seconds = {one_line(name, 200): as_number(value) for name, value in list(timed.items())[:_MOST_PHASES]}
-            status.phases = {name: value for name, value in seconds.items() if value is not None}
+            status.phases = usable_phases(timed)
         if isinstance(summary := self._said.get("summary"), str):
             status.summary = one_line(summary) or None
         status.cost_usd = as_number(self._said.get("cost_usd"))
@@ -59,16 +57,6 @@ class ProgressReader:
 
     def _end_phase(self) -> None:
         now, phases, phase = time.monotonic(), self._status.phases, self._status.progress["phase"]
-        if self._phase_began is not None and (phase in phases or len(phases) < _MOST_PHASES):
+        if self._phase_began is not None and (phase in phases or len(phases) < MOST_PHASES):
             phases[phase] = round(phases.get(phase, 0) + now - self._phase_began, 3)
         self._phase_began = now if self._said else None
-
-
-def _usable(progress: object) -> dict[str, Any]:
-    usable: dict[str, Any] = {}
-    for key, value in list(progress.items())[:_MOST_KEYS] if isinstance(progress, dict) else ():
-        if key in ("items_processed", "total_items"):
-            usable[key] = as_whole(value)
-        elif isinstance(value, str | int | float) and key != "updated_at" and len(key) <= 50:
-            usable[key] = one_line(str(value), 200) if isinstance(value, str) or key == "phase" else value
-    return usable

@@ -8,13 +8,14 @@ from functools import lru_cache
 
 from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.faults import fault_point
-from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.status import read_status
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel, Message
 from keysarium_worker.runner.children import Children
 from keysarium_worker.runner.confinement import devices
 from keysarium_worker.runner.plan import Plan
+from keysarium_worker.runner.remote import become_relay
 from keysarium_worker.runner.supervision import Senses, Supervision
 from keysarium_worker.runner.wakeup import Wakeup
 
@@ -31,7 +32,7 @@ def main(channel: Channel) -> None:
         linux.landlock_abi(), devices()  # looked up once here, and inherited by every job
         with suppress(OSError):  # past the user's inotify limit, stops are polled for
             watch = linux.FolderWatch()
-    senses = Senses(Wakeup(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP), watch)
+    senses = Senses(Wakeup(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP), watch, channel)
     children = Children()
     try:
         while (message := _await_work(channel, senses.wakeup, children)) and channel.descriptors:
@@ -66,8 +67,11 @@ def _run(message: Message, channel: Channel, senses: Senses, children: Children)
     fault_point("start.received")
     try:
         project = _project_at(plan.root)
-        status = read_status(project.worker(plan.worker_id))
+        status = read_status(WorkerFolder(plan.folder))
         if status is not None and status.status == "queued":
+            if plan.relay:
+                children.dismiss_spares()
+                become_relay(plan, lock, channel)
             supervision = Supervision(project, plan, status, lock, children, senses)
             supervision.run(lambda status: channel.send({"status": status.to_dict()}), message["backlog"])
     except OSError as error:

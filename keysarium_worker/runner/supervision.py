@@ -13,11 +13,12 @@ from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import KeysariumError, WorkerError, cause_of
 from keysarium_worker.protocol.faults import fault_point
 from keysarium_worker.protocol.log import LogWriter
-from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.record import read_record
 from keysarium_worker.protocol.status import WorkerStatus, advance, write_status
 from keysarium_worker.protocol.times import timestamp
 from keysarium_worker.runner import linux
+from keysarium_worker.runner.channel import Channel
 from keysarium_worker.runner.children import Children
 from keysarium_worker.runner.outcome import JobReports, Outcome, outcome_of
 from keysarium_worker.runner.plan import UNCONFINED, Plan, isolation_of
@@ -39,6 +40,7 @@ class Senses:
 
     wakeup: Wakeup
     watch: linux.FolderWatch | None
+    sender: Channel
 
 
 class Supervision:
@@ -47,7 +49,7 @@ class Supervision:
     ) -> None:
         self._children = children
         self._project = project
-        self._folder = project.worker(plan.worker_id)
+        self._folder = WorkerFolder(plan.folder)
         self._plan = plan
         self._status = status
         self._lock = lock
@@ -220,7 +222,7 @@ class Supervision:
         self._ending, self._kill_at = why, now + self._plan.options["stop_grace"]
 
     def _keep_house(self, now: float) -> None:
-        if not self._folder_exists():
+        if not self._folder_exists() or self._is_abandoned():
             if not self._ending:  # nobody could see or stop this job any more
                 self._tell_job_to_end("stop", now)
         elif self._progress.merge() or self._status_is_behind:
@@ -230,6 +232,10 @@ class Supervision:
             with suppress(OSError):
                 os.utime(self._folder.status)  # Keysarium judges every worker by this file's age
                 self._save_record(None)
+
+    def _is_abandoned(self) -> bool:
+        """A node sends nothing after the plan, so its channel is readable only once it is closed."""
+        return self._plan.is_tethered and bool(select.select([self._senses.sender], (), (), 0)[0])
 
     def _folder_exists(self) -> bool:
         return locks.still_names(self._folder.record, self._lock)

@@ -32,7 +32,7 @@ def create_workspace(project: Project, folder: WorkerFolder, request: Request) -
 
 
 def order_for(project: Project, plan: Plan, token: str) -> Order:
-    folder, state = project.worker(plan.worker_id), project.type_state(plan.type)
+    folder, state = WorkerFolder(plan.folder), project.type_state(plan.type)
     declared = [*plan.options["writable"], *(plan.needs["writable"] if plan.needs else ())]
     writable = [folder.output, folder.job, state, *create_writable(plan.root, declared)]
     variables = {

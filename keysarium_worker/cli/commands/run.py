@@ -1,21 +1,26 @@
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from keysarium_worker.cli import follow, options
-from keysarium_worker.cli.output import print_json, warn
+from keysarium_worker.cli.output import echo, print_json, warn
 from keysarium_worker.client import Client
+from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.files import to_json, touch
 from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.request import MAX_BYTES, parse_request
+from keysarium_worker.protocol.status import read_status
 from keysarium_worker.state.ledger import update_offline
 
 if TYPE_CHECKING:
     from keysarium_worker.runner.channel import Channel
+
+_POLL = 0.05
 
 
 @click.command("run")
@@ -24,25 +29,30 @@ if TYPE_CHECKING:
 @options.id_option
 @options.job_timeout_option
 @options.fail_on_option
+@click.option("--local", is_flag=True, help="Run it on this host, even if its type names a queue.")
 @options.json_option
 @click.option(
     "--detach", is_flag=True, hidden=True, help="For the client: read the request on stdin, and leave at once."
 )
 @options.with_project
-def command(project: Project, worker_type: str, fail_on: str | None, as_json: bool, detach: bool, **fields: Any) -> int:
+def command(
+    project: Project, worker_type: str, fail_on: str | None, local: bool, as_json: bool, detach: bool, **fields: Any
+) -> int:
     """Run one worker now, and show its report. Needs no daemon; Ctrl-C stops the worker."""
     from keysarium_worker.runner.describe import load_catalog
     from keysarium_worker.runner.manual import start_now
 
     raw = sys.stdin.buffer.read(MAX_BYTES + 1) if detach else to_json({"type": worker_type, **fields})
     request, catalog, client = parse_request(raw), load_catalog(project), Client(project.root)
-    worker_id, runner = start_now(catalog, request, raw)
+    worker_id, runner = start_now(catalog, request, raw, is_local=local)
     _stop_on_signals(project.worker(worker_id))
     _await_start(runner, project.worker(worker_id))
     if detach:
         print_json({"worker_id": worker_id})
         _leave_a_follower()
     update_offline(project, catalog.config.daemon, warn)
+    if catalog.types[request.type].options.queue and not local:
+        _await_node(project.worker(worker_id), quietly=as_json)
     is_streamed = not as_json and catalog.types[request.type].kind == "command"
     if is_streamed:
         status = follow.stream_log(project, client, worker_id)
@@ -68,11 +78,26 @@ def _await_start(runner: "Channel", folder: WorkerFolder) -> None:
     message = runner.wait_for_one()
     runner.close()
     if message is None or message.get("error"):
-        with suppress(OSError):
-            touch(folder.stop)  # or the next daemon would start it
-        raise OSError(
-            0, f"{folder.worker_id} could not be started: {message['error'] if message else 'its runner died'}"
-        )
+        _give_up(folder, message["error"] if message else "its runner died")
+
+
+def _await_node(folder: WorkerFolder, *, quietly: bool) -> None:
+    shown = "queued"
+    while True:
+        is_held = locks.is_held(folder.record)
+        if (status := read_status(folder)) is None or status.status != "queued":
+            return
+        if not is_held:
+            _give_up(folder, "its relay died")
+        if (phase := str(status.progress.get("phase"))) != shown and not quietly:
+            echo(shown := phase, to_stderr=True)
+        time.sleep(_POLL)
+
+
+def _give_up(folder: WorkerFolder, cause: str) -> NoReturn:
+    with suppress(OSError):
+        touch(folder.stop)  # or the next daemon would start it
+    raise OSError(0, f"{folder.worker_id} could not be started: {cause}")
 
 
 def _leave_a_follower() -> None:

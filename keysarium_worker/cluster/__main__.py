@@ -1,0 +1,31 @@
+"""A relay's process, which a runner turns into: `python -m keysarium_worker.cluster LOCK TERMS`."""
+
+import sys
+
+import orjson
+
+from keysarium_worker.cluster.access import redis_url
+from keysarium_worker.cluster.mirror import Mirror, Terms
+from keysarium_worker.protocol.errors import KeysariumError, cause_of
+from keysarium_worker.protocol.paths import WorkerFolder
+from keysarium_worker.protocol.status import read_status
+
+
+def main(lock: int, terms: Terms) -> None:
+    if (status := read_status(WorkerFolder(terms.folder))) is None or status.status != "queued":
+        return
+    mirror = Mirror(terms, status, lock)
+    try:
+        redis_url(terms.redis_url_env)
+        from keysarium_worker.cluster.relay import Relay
+
+        Relay(terms, mirror).run()
+    except Exception as error:  # left queued, the worker would be given one relay after another
+        if isinstance(error, KeysariumError) and not status.is_final:
+            mirror.end("failed", "rejected", str(error))
+        elif not status.is_final:
+            mirror.end("failed", "error", f"the relay failed: {cause_of(error)}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Terms(**orjson.loads(sys.argv[2])))

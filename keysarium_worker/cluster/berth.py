@@ -1,0 +1,59 @@
+"""On a node: where one job's folder lies while it runs.
+
+It is outside `workers/`, so that a daemon which shares the checkout does not count, list or retry the job twice.
+"""
+
+import os
+from contextlib import suppress
+from copy import copy
+
+from keysarium_worker.protocol import locks
+from keysarium_worker.protocol.files import remove_file, remove_tree
+from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.protocol.request import Request
+from keysarium_worker.state.lifecycle import create_worker, queued_status, settle
+
+
+def _berths(project: Project) -> str:
+    return project.state_file("node.jobs")
+
+
+class Berth:
+    def __init__(self, project: Project, name: str, worker_id: str) -> None:
+        """Raises OSError."""
+        project.prepare()
+        os.makedirs(_berths(project), exist_ok=True)
+        self._place = copy(project)
+        self._place.workers = f"{_berths(project)}/{name}"
+        self.folder = self._place.worker(worker_id)
+        # Taken before the folder exists, so that no other node's sweep finds it free.
+        self._lock = locks.acquire(f"{self._place.workers}.lock", create=True)
+
+    def create(self, request: Request) -> int:
+        """Returns the worker's lock. Raises OSError."""
+        os.mkdir(self._place.workers)
+        lock = create_worker(self._place, queued_status(self.folder.worker_id, request, "manual"), request, locked=True)
+        assert lock is not None
+        return lock
+
+    def remove(self) -> None:
+        _remove(self._place.workers)
+        if self._lock is not None:
+            os.close(self._lock)
+
+
+def _remove(path: str) -> None:
+    remove_tree(path)
+    remove_file(f"{path}.lock")
+
+
+def sweep(project: Project) -> None:
+    """Clear up after dead nodes, and kill what their jobs left running."""
+    with suppress(OSError):
+        for name in os.listdir(_berths(project)):
+            path = f"{_berths(project)}/{name}"
+            with suppress(OSError):
+                if os.path.isdir(path) and not locks.is_held(f"{path}.lock"):
+                    folders = [WorkerFolder(f"{path}/{each}") for each in os.listdir(path) if each[0] != "."]
+                    if all(not folder.is_ours() or settle(folder) for folder in folders):
+                        _remove(path)
