@@ -35,6 +35,7 @@ def detail_of(status: WorkerStatus) -> str:
     if status.is_active:
         parts.append(progress_of(status))
     elif status.status == "queued":
+        parts.append("" if progress_of(status) == "queued" else progress_of(status))
         parts.append(
             f"starts {relative(status.not_before)}" if (parse_time(status.not_before) or 0) > time.time() else ""
         )

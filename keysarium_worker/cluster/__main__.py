@@ -1,14 +1,14 @@
 """A relay's process, which a runner turns into: `python -m keysarium_worker.cluster LOCK TERMS`."""
 
+import os
 import sys
-
-import orjson
 
 from keysarium_worker.cluster.access import redis_url
 from keysarium_worker.cluster.mirror import Mirror, Terms
 from keysarium_worker.protocol.errors import KeysariumError, cause_of
 from keysarium_worker.protocol.paths import WorkerFolder
 from keysarium_worker.protocol.status import read_status
+from keysarium_worker.protocol.wire import unpack
 
 
 def main(lock: int, terms: Terms) -> None:
@@ -28,4 +28,4 @@ def main(lock: int, terms: Terms) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Terms(**orjson.loads(sys.argv[2])))
+    main(int(sys.argv[1]), Terms(**unpack(os.fsencode(sys.argv[2]))))

@@ -9,7 +9,7 @@ from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.findings import read_findings
 from keysarium_worker.protocol.log import LogWriter
 from keysarium_worker.protocol.paths import WorkerFolder
-from keysarium_worker.protocol.progress import usable_phases, usable_progress
+from keysarium_worker.protocol.progress import merged_progress, usable_phases
 from keysarium_worker.protocol.record import read_record
 from keysarium_worker.protocol.status import WorkerStatus, advance, write_status
 from keysarium_worker.protocol.text import one_line
@@ -72,8 +72,8 @@ class Mirror:
     def show_phase(self, phase: str) -> None:
         self._show_progress({"phase": phase})
 
-    def _show_progress(self, changes: dict[str, object]) -> None:
-        if (progress := self.status.progress | changes) != self.status.progress and len(progress) <= 50:
+    def _show_progress(self, changes: object) -> None:
+        if (progress := merged_progress(self.status.progress, changes)) != self.status.progress:
             self.status.progress = progress | {"updated_at": timestamp()}
 
     def show_stop(self) -> None:
@@ -91,7 +91,7 @@ class Mirror:
         status.isolation = remote.isolation and one_line(remote.isolation, 20)
         if remote.pid:
             self._leave_starting()
-            self._show_progress(usable_progress(remote.progress))
+            self._show_progress(remote.progress)
 
     def write_log(self, data: bytes) -> None:
         if self._log:

@@ -1,10 +1,10 @@
 """The `[cluster]` table."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
-from keysarium_worker.config.model import Duration, Model, VariableName, normal_key
+from keysarium_worker.config.model import Duration, Model, VariableName
 from keysarium_worker.protocol.files import MIB
 from keysarium_worker.protocol.ids import is_type_name, normal_type
 
@@ -19,16 +19,8 @@ PlainName = Annotated[str, AfterValidator(_plain_name)]
 
 
 class ClusterSettings(Model):
-    name: PlainName
+    name: PlainName = "default"
     redis_url_env: VariableName
     max_per_queue: int = Field(default=8, ge=1, le=1000)
     lost_after: Duration = Field(default=15, ge=2)
     max_output_bytes: int = Field(default=64 * MIB, ge=4096)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_a_name(cls, given: Any) -> Any:
-        """No default would do: a path or a remote differs between checkouts, and a folder's name recurs."""
-        if isinstance(given, dict) and "name" not in map(normal_key, given):
-            raise ValueError('add name = "my-project", which keeps this project apart from others on the same Redis')
-        return given

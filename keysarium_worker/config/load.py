@@ -1,13 +1,12 @@
 """Reading worker.toml as a whole."""
 
+import json
 import tomllib
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-
-import orjson
 
 from keysarium_worker.config.agent import AgentSettings
 from keysarium_worker.config.alerts import AlertSettings
@@ -112,7 +111,7 @@ def _schedules(tables: Any) -> list[Schedule]:
     uses = Counter(schedule.type for schedule in schedules if not schedule.name)
     for schedule in schedules:
         if not schedule.name:
-            content = orjson.dumps(schedule.model_dump(mode="json", exclude_defaults=True), option=orjson.OPT_SORT_KEYS)
+            content = json.dumps(schedule.model_dump(mode="json", exclude_defaults=True), sort_keys=True).encode()
             schedule.name = schedule.type + (f"-{zlib.crc32(content):08x}" if uses[schedule.type] > 1 else "")
     for name, count in Counter(schedule.name for schedule in schedules).items():
         if count > 1:

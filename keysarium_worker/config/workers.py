@@ -67,6 +67,8 @@ class Options(Model):
         paths = [value] if isinstance(value, str) else value
         if isinstance(paths, list) and any(isinstance(path, str) and (not path or "\0" in path) for path in paths):
             raise ValueError("expected paths that are not empty and hold no NUL character")
+        if isinstance(paths, list) and any(isinstance(path, str) and "*" in path for path in paths):
+            raise ValueError("expected files or folders; patterns such as *.log are not supported")
         return paths
 
     @field_validator("env", mode="before")

@@ -202,7 +202,7 @@ class Daemon:
 
     def _refresh_settings(self) -> None:
         if self._settings.refresh():
-            self._ledger.use(self._settings().config.daemon)
+            self._ledger.use(self._settings().config.daemon, self._settings().types)
         self._dispatch.readiness.refresh(self._settings().config.daemon.follow_readiness)
 
     def _needs_polling(self) -> bool:

@@ -20,6 +20,7 @@ _PAUSE_AFTER_ERROR = 1
 class _Runner:
     channel: Channel
     worker_id: str | None = None
+    has_spoken: bool = False  # about its present worker
     idle_since: float = 0
 
 
@@ -37,15 +38,18 @@ class Pool:
         if not runner.channel.send({"plan": plan, "backlog": len(self._roster.queue)}, lock):
             self._drop(runner)
             return False
-        runner.worker_id = plan.worker_id
+        runner.worker_id, runner.has_spoken = plan.worker_id, False
         return True
 
     def hear(self, runner: _Runner) -> None:
         messages = runner.channel.receive()
         if messages is None:
+            if runner.worker_id is not None and not runner.has_spoken:
+                warn_rarely("a runner died before it started its worker", worker_id=runner.worker_id)
             self._drop(runner)
             self._take_back(runner, _PAUSE_AFTER_DEATH)
         for message in messages or ():
+            runner.has_spoken = True
             if "status" in message and runner.worker_id in self._roster.known:
                 self._roster.note(status_from(runner.worker_id or "", message["status"]))
             elif "done" in message:

@@ -9,11 +9,14 @@ MOST_PHASES = 50
 _MOST_KEYS = 20
 
 
-def usable_progress(progress: object) -> dict[str, Any]:
-    usable: dict[str, Any] = {}
+def merged_progress(known: dict[str, Any], progress: object) -> dict[str, Any]:
+    """New keys are taken only while there are few, so that no job can make its status too large to read."""
+    usable = dict(known)
     for key, value in list(progress.items())[:_MOST_KEYS] if isinstance(progress, dict) else ():
         if key in ("items_processed", "total_items"):
             usable[key] = as_whole(value)
+        elif key not in usable and len(usable) >= _MOST_KEYS:
+            continue
         elif isinstance(value, str | int | float) and key != "updated_at" and len(key) <= 50:
             usable[key] = one_line(str(value), 200) if isinstance(value, str) or key == "phase" else value
     return usable

@@ -4,9 +4,8 @@ import os
 import socket
 from typing import Any
 
-import orjson
-
-from keysarium_worker.protocol.files import MIB, to_json
+from keysarium_worker.protocol.files import MIB
+from keysarium_worker.protocol.wire import pack, unpack
 
 Message = dict[str, Any]
 _LONGEST_MESSAGE = 32 * MIB
@@ -33,7 +32,7 @@ class Channel:
 
     def send(self, message: Message, descriptor: int | None = None) -> bool:
         """False if the other end is gone."""
-        data = to_json(message)
+        data = pack(message) + b"\n"
         try:
             sent = 0 if descriptor is None else socket.send_fds(self.socket, [data], [descriptor])
             if sent < len(data):
@@ -55,7 +54,7 @@ class Channel:
         self.descriptors += descriptors
         *lines, self._partial = (self._partial + data).split(b"\n")
         try:
-            messages = [orjson.loads(line) for line in lines]
+            messages = [unpack(line) for line in lines]
         except ValueError:
             return None
         is_sound = len(self._partial) <= _LONGEST_MESSAGE and all(isinstance(each, dict) for each in messages)

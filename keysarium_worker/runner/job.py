@@ -34,13 +34,14 @@ def main(channel: Channel, *, may_idle: bool = False) -> None:
         _rehearse()
     if (message := channel.wait_for_one()) is None:
         return
-    plan, job_pid = Plan(**message["plan"]), os.getpid()
+    plan, job_pid, was_stopped = Plan(**message["plan"]), os.getpid(), False
     try:
         table = snapshot() if plan.needs and plan.needs["processes"] else None
         enter(plan, Order(**message["order"]))
         _call_function(plan, table, channel)
         code = 0
     except SystemExit as leaving:
+        was_stopped = isinstance(leaving, Stopped)
         code = 0 if leaving.code is None else leaving.code if isinstance(leaving.code, int) else 1
         if isinstance(leaving.code, str):
             channel.send({"failed": leaving.code})
@@ -50,7 +51,7 @@ def main(channel: Channel, *, may_idle: bool = False) -> None:
             channel.send({"failed": cause_of(error)[:4000]})
         if not isinstance(error, KeysariumError):
             traceback.print_exc()
-    _leave(code)
+    _leave(code, was_stopped)
 
 
 def _rehearse() -> None:
@@ -86,7 +87,13 @@ def enter(plan: Plan, order: Order) -> None:
 def load(plan: Plan) -> Worker:
     sys.dont_write_bytecode = True  # it would dirty the project, and could hide an edit made within the same second
     if plan.imports_project:
-        sys.path.insert(0, plan.root)
+        more = filter(None, plan.options["env"].get("PYTHONPATH", "").split(os.pathsep))
+        sys.path[:0] = [plan.root, *(os.path.join(plan.root, path) for path in more)]
+        name = (plan.target or "").partition(":")[0].partition(".")[0]
+        if name in sys.modules and any(map(os.path.exists, (f"{name}.py", f"{name}/__init__.py"))):
+            raise WorkerError(
+                f"could not load {plan.target}: {name!r} is also a module of Python or a library; rename yours"
+            )
     try:
         return load_worker(plan.target or "")
     except Exception as error:
@@ -140,7 +147,7 @@ def _take_name(plan: Plan) -> None:
         linux.show_variable(TOKEN_VARIABLE, os.environ[TOKEN_VARIABLE])
 
 
-def _leave(code: int) -> NoReturn:
+def _leave(code: int, was_stopped: bool) -> NoReturn:
     """End as an interpreter would, less the slow teardown of every object."""
     with suppress(BaseException):
         if code == 0:
@@ -150,4 +157,7 @@ def _leave(code: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with suppress(BaseException):
             stream.flush()
+    if was_stopped:  # ended by that signal, and must be seen to have been
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTERM)
     os._exit(code & 0xFF or int(code != 0))

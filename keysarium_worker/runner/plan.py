@@ -6,6 +6,7 @@ from typing import Any
 from keysarium_worker.catalog.catalog import Catalog
 from keysarium_worker.catalog.types import WorkerType
 from keysarium_worker.config.load import Config, config_error
+from keysarium_worker.config.web import DEFAULT_TOKEN_VARIABLE
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.runner import linux
 
@@ -44,7 +45,7 @@ def plan_for(project: Project, config: Config, worker_type: WorkerType, worker_i
         imports_project=worker_type.kind == "python",
         keys=worker_type.keys,
         options=vars(worker_type.options),
-        hidden=["CLAUDECODE", *(config.secret_names - worker_type.secret_names)],
+        hidden=["CLAUDECODE", DEFAULT_TOKEN_VARIABLE, *(config.secret_names - worker_type.secret_names)],
         isolation=config.daemon.isolation,
         sync=config.daemon.durable,
         relay=vars(config.cluster) if config.cluster and worker_type.options.queue else None,

@@ -6,7 +6,7 @@ from typing import Any
 from keysarium_worker.protocol.files import read_json
 from keysarium_worker.protocol.findings import read_findings, summary_of
 from keysarium_worker.protocol.paths import WorkerFolder
-from keysarium_worker.protocol.progress import MOST_PHASES, usable_phases, usable_progress
+from keysarium_worker.protocol.progress import MOST_PHASES, merged_progress, usable_phases
 from keysarium_worker.protocol.status import WorkerStatus, as_number
 from keysarium_worker.protocol.text import one_line
 from keysarium_worker.protocol.times import timestamp
@@ -30,7 +30,7 @@ class ProgressReader:
         if not isinstance(said, dict) or said == self._said:
             return False
         self._said = said
-        progress = self._status.progress | usable_progress(said.get("progress"))
+        progress = merged_progress(self._status.progress, said.get("progress"))
         if progress == self._status.progress:
             return False
         if progress["phase"] != self._status.progress["phase"]:

@@ -68,7 +68,9 @@ def _run(message: Message, channel: Channel, senses: Senses, children: Children)
     try:
         project = _project_at(plan.root)
         status = read_status(WorkerFolder(plan.folder))
-        if status is not None and status.status == "queued":
+        if status is None:
+            return f"the status.json of {plan.worker_id} cannot be read"
+        if status.status == "queued":
             if plan.relay:
                 children.dismiss_spares()
                 become_relay(plan, lock, channel)

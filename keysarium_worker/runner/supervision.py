@@ -1,5 +1,6 @@
 """One worker, from the hand-over to its final status."""
 
+import errno
 import math
 import os
 import select
@@ -30,6 +31,7 @@ from keysarium_worker.state.leftovers import TOUCH_INTERVAL, machine, uptime
 from keysarium_worker.state.lifecycle import conclude, read_request, write_final
 
 Announce = Callable[[WorkerStatus], object]
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 _TICK = 0.1
 _TICK_WITHOUT_EVENTS = 0.02
 
@@ -64,7 +66,7 @@ class Supervision:
         self._status_is_behind = False
 
     def run(self, announce: Announce, backlog: int | None) -> None:
-        """Raises OSError, with the worker still queued, if its start cannot be written down.
+        """Raises OSError, with the worker still queued, if a passing shortage keeps it from starting.
 
         `backlog` is how many other workers wait; None if this runner will get no other.
         """
@@ -74,7 +76,7 @@ class Supervision:
             except KeysariumError as error:
                 outcome = Outcome("failed", "error", str(error))
             except Exception as error:
-                if isinstance(error, OSError) and self._status.started_at is None:
+                if isinstance(error, OSError) and error.errno in _SHORTAGES and self._status.started_at is None:
                     raise
                 outcome = Outcome("failed", "error", f"the runner failed: {cause_of(error)}")
             self._children.release()
@@ -132,7 +134,7 @@ class Supervision:
         try:
             write_status(self._folder, status, sync=self._plan.sync)
         except OSError:
-            status.started_at = None
+            status.started_at = status.pid = None
             raise
         fault_point("start.announced")
 

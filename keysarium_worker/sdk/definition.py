@@ -9,8 +9,9 @@ from typing import Any, cast, get_type_hints, overload
 from pydantic import BaseModel, create_model
 
 from keysarium_worker.config.model import Model, declared_keys, validate
+from keysarium_worker.config.workers import Options
 from keysarium_worker.protocol.errors import ConfigError, RequestError, WorkerError
-from keysarium_worker.protocol.text import quoted
+from keysarium_worker.protocol.text import quoted, unknown_name
 from keysarium_worker.sdk.context import Context, conclude
 
 Function = Callable[..., Any]
@@ -109,6 +110,9 @@ class Worker:
 
     def check_settings(self, given: dict[str, Any], worker_type: str) -> Any:
         """Raises ConfigError, which names the key but not yet the file."""
+        if given and self.settings_model is Model:  # it has no settings, so this is a common key misspelled
+            key = next(iter(given))
+            raise ConfigError(f"workers.{worker_type}.{key}: {unknown_name('key', key, Options.model_fields)}")
         try:
             return _checked(self.settings_model, given, f"workers.{worker_type}")
         except ValueError as error:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,7 +64,10 @@ class Ledger:
             self._breakers_signature = seen
             self._breakers_are_behind |= self._load_breakers() != self.breakers
 
-    def use(self, settings: "DaemonSettings") -> None:
+    def use(self, settings: "DaemonSettings", types: Collection[str]) -> None:
+        for removed in self.breakers.keys() - set(types):  # no run could ever close it
+            del self.breakers[removed]
+            self._breakers_are_behind = True
         self.registry_is_behind |= settings.max_concurrent != self.settings.max_concurrent
         self.settings = settings
 

@@ -9,6 +9,7 @@ from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import RequestError
 from keysarium_worker.protocol.faults import fault_point
 from keysarium_worker.protocol.files import (
+    MIB,
     keep_aside,
     read_json,
     remove_file,
@@ -179,7 +180,7 @@ def settle(folder: WorkerFolder) -> WorkerStatus | None:
 def _replace_damaged(folder: WorkerFolder) -> WorkerStatus | None:
     """A power cut can empty a status.json. The job may have run, so it is not started again."""
     try:
-        if not isinstance(read_json(folder.status), dict):
+        if not isinstance(read_json(folder.status, MIB, follow_links=False), dict):
             raise ValueError
         return None
     except ValueError:
@@ -187,6 +188,10 @@ def _replace_damaged(folder: WorkerFolder) -> WorkerStatus | None:
     except FileNotFoundError:
         if time.time() - os.stat(folder.path).st_mtime < 2:  # someone may be deleting the folder
             return None
+    except OSError as error:
+        if error.errno not in (errno.EFBIG, errno.EINVAL, errno.ELOOP):  # else too large, or no regular file
+            raise
+        keep_aside(folder.status)
     status = WorkerStatus(folder.worker_id, status="running")
     with suppress(OSError, RequestError):
         status.type = read_request(folder).type

@@ -15,7 +15,7 @@ from keysarium_worker.alerts.wording import trial_text
 from keysarium_worker.runner.describe import load_catalog
 from keysarium_worker.state.breakers import Breaker, write_breakers
 from keysarium_worker.state.problems import open_problems, remember
-from keysarium_worker.state.retention import delete_worker
+from keysarium_worker.state.retention import delete_workers
 from tests.support.channels import SECRET, channel
 from tests.support.runs import Runs, finding
 from tests.support.site import shell_worker
@@ -116,7 +116,7 @@ def test_a_pruned_run_changes_nothing(runs, hook):
     runs.send(told)
     remember(runs.project, [unseen])
     for run in (told, unseen):
-        delete_worker(runs.project, run.worker_id)
+        delete_workers(runs.project, [run.worker_id])
     runs.send()
     assert hook.titles == ["check: 1 new", "other: 1 new"]
     assert [each.key for each in open_problems(runs.project)] == ["a", "b"]

@@ -177,6 +177,8 @@ def test_list_and_doctor_name_what_is_broken(site):
     names = ["config", "type gone", "type crash", "secrets", "daemon", "file events"]
     assert [checks[name]["status"] for name in names] == ["ok", "fail", "fail", "warn", "warn", "ok"]
     assert all(each["fix"] for each in checks.values() if each["status"] in ("warn", "fail"))
+    site.configure('[[workers.heartbeat.probes]]\nname = "a"\ntype = "htp"')
+    assert "fail  type heartbeat" in site.cli("doctor", expect=1).stdout
     site.configure("[daemon]\nwatch = 1")
     assert "daemon.watch" in site.cli("doctor", expect=2).stdout
 

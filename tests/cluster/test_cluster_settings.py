@@ -15,7 +15,6 @@ QUEUED = shell_worker("far", "true", queue="far")
     ("config", "cause"),
     [
         (QUEUED, r"workers.far.queue: needs a \[cluster\] table"),
-        ('[cluster]\nredis_url_env = "A"', 'cluster: add name = "my-project"'),
         ('[cluster]\nname = "a"', "cluster.redis_url_env: this key is required"),
         ('[cluster]\nname = "a"\nredis_url_env = "redis://:hush@x"', "cluster.redis_url_env: expected the name of"),
         (CLUSTER + "lost_after = 1", "cluster.lost_after: expected greater than or equal to 2"),
@@ -66,7 +65,7 @@ def test_without_the_url_a_job_is_refused_and_a_node_does_not_start(site):
 
 def test_without_rq_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(access, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r"pip install 'keysarium-worker\[cluster\]'"):
+    with pytest.raises(ConfigError, match=r"with its extra \[cluster\]"):
         access.redis_url("TEST_REDIS")
 
 
@@ -87,3 +86,8 @@ def test_a_wrong_password_is_named_as_the_cause(monkeypatch):
         monkeypatch.setenv("TEST_REDIS", server.url.replace("right", "wrong"))
         with pytest.raises(link.Outage, match=r"^it refused the password$"):
             link.Link("TEST_REDIS", "demo").take("far")
+
+
+def test_the_url_is_all_that_a_cluster_needs(site):
+    site.configure('[cluster]\nredis_url_env = "A"', QUEUED)
+    assert load_catalog(Project(site.root)).config.cluster.name == "default"

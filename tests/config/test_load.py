@@ -68,6 +68,7 @@ def test_a_config_as_people_save_it_equals_the_clean_one(site, content):
         ('[workers.lint]\npython = "checks/disk.py"', 'workers.lint.python: expected "module:function"'),
         ('[workers.lint]\npython = "a:b"\ntimeout = "soon"', "workers.lint.timeout: expected a duration"),
         (LINT + 'python = "a:b"', "workers.lint: give only one of"),
+        (LINT + 'writable = ["*.log"]', "workers.lint.writable: expected files or folders"),
         (LINT + "timout = 1", "workers.lint.timout: unknown key 'timout'; did you mean 'timeout'?"),
         ("[workers.helth-check]", "did you mean 'health-check'?"),
         ('[workers."../x"]', "cannot name a type"),

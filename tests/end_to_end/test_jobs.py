@@ -87,7 +87,7 @@ def test_a_job_gets_its_own_session_folder_and_secrets_and_nothing_of_the_daemon
         f'[workers.look]\ncommand = {json.dumps([sys.executable, "look.py"])}\nenv = {{PORT = 80}}\nkey_env = "MINE"',
         shell_worker("other", "true", token_env="THEIRS"),
     )
-    site.serve(env={"CLAUDECODE": "1", "MINE": "a", "THEIRS": "b", "PLAIN": "c"})
+    site.serve(env={"CLAUDECODE": "1", "MINE": "a", "THEIRS": "b", "PLAIN": "c", "KEYSARIUM_WEB_TOKEN": "d"})
 
     assert site.run("look")["status"] == "completed"
 
@@ -96,6 +96,7 @@ def test_a_job_gets_its_own_session_folder_and_secrets_and_nothing_of_the_daemon
     env = seen.pop("env")
     assert seen == {"cwd": str(site.root), "leads": True, "stdin": "", "open": [0, 1, 2], "blocked": []}
     assert [env.get(name) for name in ("CLAUDECODE", "THEIRS", "MINE", "PLAIN", "PORT")] == [None, None, "a", "c", "80"]
+    assert "KEYSARIUM_WEB_TOKEN" not in env
     assert (env["WORKER_ID"], env["OUTPUT_DIR"], env["KEYSARIUM_PROJECT"]) == ("w", str(folder), str(site.root))
     assert (env["PROGRESS_FILE"], env["TMPDIR"]) == (f"{folder}/job/status.json", f"{folder}/job/tmp")
 

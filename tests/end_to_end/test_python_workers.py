@@ -1,6 +1,7 @@
 """Python functions as workers: in the project, and as plug-ins."""
 
 import json
+import os
 
 import pytest
 
@@ -215,3 +216,36 @@ def test_a_plug_in_is_found_by_its_entry_point_and_never_imported_by_the_daemon(
         "Ping.",
         ["host"],
     )
+
+
+def test_modules_are_found_on_the_tables_path_and_a_clash_is_named(site):
+    site.write("src/inner.py", "def run():\n    return 'found'")
+    site.write("signal.py", "def run():\n    pass")
+    site.write("tasks.py", "def run():\n    pass")
+    site.configure(
+        python_worker("inner", "inner:run", 'env = {PYTHONPATH = "src"}'),
+        python_worker("clash", "signal:run"),
+        python_worker("typo", "tasks:run", "timout = 1"),
+    )
+    site.serve()
+    assert site.run("inner", "a")["summary"] == "found"
+    assert "rename yours" in site.run("clash", "b")["error"]
+    assert "workers.typo.timout: unknown key 'timout'; did you mean 'timeout'?" in site.run("typo", "c")["error"]
+
+
+def test_a_signal_from_outside_is_a_crash(site):
+    site.write("tasks.py", "import os, time\ndef run():\n    os.kill(os.getpid(), 15)\n    time.sleep(600)")
+    site.configure(python_worker("killed", "tasks:run"))
+    status = site.cli_json("run", "killed", expect=1)
+    assert (status["reason"], status["error"]) == ("crashed", "killed by SIGTERM")
+
+
+@pytest.mark.parametrize(("name", "env"), [(b"caf\xe9 %", {}), ("café".encode(), {"LC_ALL": "C", "PYTHONUTF8": "0"})])
+def test_any_project_path_works(site, name, env):
+    site.write("tasks.py", "def run(ctx):\n    ctx.write('a', 'x')")
+    site.configure(python_worker("python", "tasks:run"), '[workers.command]\ncommand = ["test", "-e", "tasks.py"]')
+    root = site.root.rename(site.base / os.fsdecode(name))
+    for worker_type in ("python", "command"):
+        assert (
+            site.cli_json("run", worker_type, cwd=root, env=env | {"PYTHONCOERCECLOCALE": "0"})["status"] == "completed"
+        )

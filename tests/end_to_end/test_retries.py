@@ -137,3 +137,12 @@ def test_results_that_came_while_the_daemon_was_down_count_in_their_order(site):
 
     assert [event["worker_id"] for event in site.events() if event["event"] in ("failed", "completed")] == names
     assert site.cli_json("status")["breakers"] == {}
+
+
+def test_a_removed_types_breaker_goes_with_it(site):
+    site.configure("[daemon]\nbreaker_threshold = 1", shell_worker("job", "false"))
+    site.cli("run", "job", expect=1)
+    assert site.cli_json("status")["breakers"]["job"]["state"] == "open"
+    site.configure("")
+    site.serve()
+    eventually(lambda: site.cli_json("status")["breakers"] == {})

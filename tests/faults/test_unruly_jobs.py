@@ -127,3 +127,30 @@ def test_a_reader_never_sees_half_a_file(site):
         is_over.set()
         reader.join()
     assert faults == [] and reads[0] > 60
+
+
+def test_ever_new_progress_keys_do_not_swell_the_status(site):
+    site.write(
+        "jobs.py",
+        """
+        import json, os, time
+        def chatter():
+            status = f"{os.environ['OUTPUT_DIR']}/status.json"
+            for step in range(4):
+                with open(os.environ["PROGRESS_FILE"], "w") as file:
+                    json.dump({"progress": {"phase": str(step)} | {f"{step}-{n}": n for n in range(19)}}, file)
+                while json.load(open(status))["progress"]["phase"] != str(step):
+                    time.sleep(0.01)
+        """,
+    )
+    site.configure('[workers.chatter]\npython = "jobs:chatter"')
+    assert len(site.cli_json("run", "chatter")["progress"]) == 20
+
+
+def test_a_type_that_cannot_start_fails_and_holds_up_no_other(site):
+    site.configure(QUICK, shell_worker("blocked", "true"))
+    site.write(".keysarium/worker-state/blocked", "a file where its folder should be")
+    site.serve()
+    blocked = [site.drop("blocked", f"b{number}") for number in range(8)]
+    assert site.run("quick")["status"] == "completed"
+    assert {site.wait(name)["error"] for name in blocked} == {f"the runner failed: File exists: {site.state}/blocked"}

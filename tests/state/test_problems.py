@@ -13,7 +13,7 @@ from keysarium_worker.state.breakers import Breaker, write_breakers
 from keysarium_worker.state.fold import Fold
 from keysarium_worker.state.overview import Overview
 from keysarium_worker.state.problems import OpenProblems, open_problems, remember
-from keysarium_worker.state.retention import delete_worker
+from keysarium_worker.state.retention import delete_workers
 from tests.support.runs import Runs, finding
 from tests.support.site import shell_worker
 
@@ -119,7 +119,7 @@ def test_pruning_a_remembered_run_neither_clears_a_problem_nor_brings_one_back(r
     before = open_problems(runs.project)
     remember(runs.project, pruned)
     for status in pruned:
-        delete_worker(runs.project, status.worker_id)
+        delete_workers(runs.project, [status.worker_id])
     assert open_problems(runs.project) == before and keys(runs) == ["disk/a"]
 
 

@@ -24,9 +24,16 @@ def check_types(catalog: Catalog) -> Iterator[Checkup]:
             yield Checkup(f"type {name}", "fail", f"the program {each.command[0]} is not found", fix)
         else:
             sound.append(name)
-        yield from (Checkup(f"type {name}", "info", note) for note in described[name].notes)
+        yield from (_noted(f"type {name}", note) for note in described[name].notes)
     if sound:
         yield Checkup("types", "ok", ", ".join(sound))
+
+
+def _noted(name: str, note: str) -> Checkup:
+    for prefix, status in (("error: ", "fail"), ("warning: ", "warn")):
+        if note.startswith(prefix):
+            return Checkup(name, status, note.removeprefix(prefix), "Mend it in the file that is named.")
+    return Checkup(name, "info", note)
 
 
 def check_secrets(catalog: Catalog) -> Iterator[Checkup]:

@@ -12,7 +12,7 @@ def _writable(params: Params, settings: Settings) -> list[str]:
 
 
 def _explain(_project: Path, settings: Settings) -> list[str]:
-    return list(mistakes_of(settings.probes, "heartbeat").values())
+    return [f"error: {mistake}" for mistake in mistakes_of(settings.probes, "heartbeat").values()]
 
 
 @sdk.worker(writable=_writable, needs_processes=True, explain=_explain)

@@ -4,12 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 
 from keysarium_worker.probes import Probe, ProbeResult, run_probes
-from keysarium_worker.sdk import Context, Finding, read_text, write_atomic
+from keysarium_worker.sdk import Context, Finding
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted
 
 PING_PATIENCE = 10
 _SHORTEST_CREDENTIAL = 6
-_KEPT_RESULTS = "probe-results.json"
 
 
 def judge_probes(results: Iterable[ProbeResult]) -> Observations:
@@ -29,11 +28,8 @@ def judge_probes(results: Iterable[ProbeResult]) -> Observations:
 def probes(ctx: Context, configured: list[Probe], mask: Callable[[str], str], *, may_reuse: bool) -> Observations:
     if not configured:
         return
-    results = run_probes([each if may_reuse else each.model_copy(update={"interval": 0}) for each in configured], ctx)
-    # A result that is kept for reuse quotes what the probe printed.
-    kept = ctx.state_dir / _KEPT_RESULTS
-    if may_reuse and kept.exists() and any(mask(result.message) != result.message for result in results):
-        write_atomic(kept, mask(read_text(kept)), mode=0o600)
+    wanted = [each if may_reuse else each.model_copy(update={"interval": 0}) for each in configured]
+    results = run_probes(wanted, ctx, mask=mask)
     yield Note(f"{sum(result.ok for result in results):,} of {counted(len(results), 'probe')} up")
     yield from judge_probes(results)
 

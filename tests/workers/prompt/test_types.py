@@ -82,7 +82,7 @@ def test_a_table_tunes_a_template(site):
     hidden = {
         name: set(plan_for(catalog.project, catalog.config, each, "w").hidden) for name, each in catalog.types.items()
     }
-    assert hidden["digest"] == {"CLAUDECODE", "OTHER"}
+    assert hidden["digest"] == {"CLAUDECODE", "KEYSARIUM_WEB_TOKEN", "OTHER"}
     assert hidden["other"] == {"CLAUDECODE", "OWN", "AGENT_KEY"}
 
 
