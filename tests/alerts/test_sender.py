@@ -14,7 +14,7 @@ from keysarium_worker.alerts.silences import Silence, set_silence
 from keysarium_worker.alerts.wording import trial_text
 from keysarium_worker.runner.describe import load_catalog
 from keysarium_worker.state.breakers import Breaker, write_breakers
-from keysarium_worker.state.problems import open_problems, remember
+from keysarium_worker.state.problems import open_problems
 from keysarium_worker.state.retention import delete_workers
 from tests.support.channels import SECRET, channel
 from tests.support.runs import Runs, finding
@@ -114,7 +114,6 @@ def test_what_is_no_longer_watched_is_not_called_cleared(site, runs, hook, types
 def test_a_pruned_run_changes_nothing(runs, hook):
     told, unseen = runs.add(finding("a")), runs.add(finding("b"), type="other")
     runs.send(told)
-    remember(runs.project, [unseen])
     for run in (told, unseen):
         delete_workers(runs.project, [run.worker_id])
     runs.send()

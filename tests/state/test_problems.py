@@ -117,7 +117,6 @@ def test_pruning_a_remembered_run_neither_clears_a_problem_nor_brings_one_back(r
     runs.add(finding("net/a"), document={"checked": ["net/"]})
     pruned.append(runs.add(document={"checked": ["net/"]}))
     before = open_problems(runs.project)
-    remember(runs.project, pruned)
     for status in pruned:
         delete_workers(runs.project, [status.worker_id])
     assert open_problems(runs.project) == before and keys(runs) == ["disk/a"]
