@@ -83,7 +83,7 @@ def test_a_table_tunes_a_template(site):
         name: set(plan_for(catalog.project, catalog.config, each, "w").hidden) for name, each in catalog.types.items()
     }
     assert hidden["digest"] == {"CLAUDECODE", "KEYSARIUM_WEB_TOKEN", "OTHER"}
-    assert hidden["other"] == {"CLAUDECODE", "OWN", "AGENT_KEY"}
+    assert hidden["other"] == {"CLAUDECODE", "KEYSARIUM_WEB_TOKEN", "OWN", "AGENT_KEY"}
 
 
 @pytest.mark.parametrize(
