@@ -18,7 +18,7 @@ from keysarium_worker.protocol.times import timestamp
 from keysarium_worker.state.events import EventLog
 from keysarium_worker.state.lifecycle import create_worker, queued_status
 from keysarium_worker.state.registry import entry_line, registry_bytes
-from keysarium_worker.state.retention import delete_worker
+from keysarium_worker.state.retention import delete_workers
 
 _SMALL, _LARGE = 100, 10_000
 _ROUNDS = 300
@@ -53,7 +53,7 @@ class _Served:
 
     def page_time_after_a_run(self) -> float:
         self._finish_one()
-        delete_worker(self._project, f"run-{self._count - self._size}")
+        delete_workers(self._project, [f"run-{self._count - self._size}"])
         self._publish()
         return self.page_time()
 
