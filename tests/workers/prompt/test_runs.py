@@ -171,6 +171,15 @@ def test_the_claude_preset(site, landlock):
     assert log_of(site).endswith("\nDreamt.\n")
 
 
+def test_claude_with_a_folder_of_its_own_cannot_change_the_users_settings(site):
+    install_agent(site, 'touch "$CLAUDE_CONFIG_DIR/a"; touch "$HOME/.claude/settings.json" || true', "claude")
+    (site.home / ".claude").mkdir(exist_ok=True)
+    own = site.home / "worker-claude"
+    site.configure('[agent]\npreset = "claude"', f'[workers.digest]\nenv = {{ CLAUDE_CONFIG_DIR = "{own}" }}')
+    run(site)
+    assert (own / "a").exists() and not (site.home / ".claude/settings.json").exists()
+
+
 @pytest.mark.parametrize(("version", "is_standalone"), [("1.19.5", False), ("opencode v2.2.5", True), ("?", True)])
 def test_opencode_never_hands_its_work_to_a_service(site, version, is_standalone):
     install_agent(site, 'mkdir -p "$XDG_CONFIG_HOME/opencode" "$HOME/.local/share/opencode/log"', "opencode")
