@@ -19,6 +19,7 @@ from keysarium_worker.protocol.text import decode
 _NAME = "keysarium-worker"
 _PRESET = 'preset = "claude"'
 _AGENT_TABLE = f"[agent]\n{_PRESET}\n# daily_budget_usd = 5     # no limit unless it is set\n"
+_STARTER_EXAMPLE = f"# [agent]\n# {_PRESET}\n"
 _AGENT_HEADER = re.compile(r"""^[ \t]*\[[ \t]*["']?agent["']?[ \t]*\].*$""", re.I | re.M)
 _ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -57,7 +58,8 @@ def _preset(project: Project, starter: bytes | None) -> Step:
         return Step(project.config, f"keeps its agent, {agent.preset or (agent.command or [''])[0]}")
     text = decode(original := starter or read_bytes(project.config))
     if agent is None:
-        edits = [f"{text.rstrip()}\n\n{_AGENT_TABLE}".lstrip()]
+        # The example first, so that its other keys land in the table once they are uncommented.
+        edits = [text.replace(_STARTER_EXAMPLE, f"[agent]\n{_PRESET}\n"), f"{text.rstrip()}\n\n{_AGENT_TABLE}".lstrip()]
     else:
         edits = [f"{text[: at.end()]}\n{_PRESET}{text[at.end() :]}" for at in _AGENT_HEADER.finditer(text)]
     wanted = {key.lower(): value for key, value in tomllib.loads(text).items()}

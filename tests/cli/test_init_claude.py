@@ -103,3 +103,9 @@ def test_a_file_that_cannot_be_added_to_leaves_all_as_they_were(site, name, cont
     error = init(site, "--claude", expect=2).stderr
     assert name in error and cause in error
     assert files_of(site) == before
+
+
+def test_the_budget_in_the_starter_works_once_it_is_uncommented(site):
+    init(site, "--claude")
+    uncommented = text_of(site, CONFIG).replace("# daily_budget_usd", "daily_budget_usd")
+    assert tomllib.loads(uncommented)["agent"] == {"preset": "claude", "daily_budget_usd": 5}
