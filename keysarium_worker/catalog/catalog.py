@@ -7,10 +7,11 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from keysarium_worker.catalog.prompts import check_prompt_start, prompt_type
-from keysarium_worker.catalog.templates import Signatures, Template, find_templates, read_template
+from keysarium_worker.catalog.templates import Signatures
 from keysarium_worker.catalog.types import WorkerType, load_worker
 from keysarium_worker.config.load import Config, config_error, secret_names
 from keysarium_worker.config.model import normal_key, validate
+from keysarium_worker.config.templates import Template, find_templates, read_template
 from keysarium_worker.config.workers import Options, Source, WorkerTable, split_keys
 from keysarium_worker.protocol.errors import ConfigError, RequestError
 from keysarium_worker.protocol.files import signature

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from keysarium_worker.catalog.templates import Template
 from keysarium_worker.catalog.types import WorkerType
 from keysarium_worker.config.agent import MODEL_MARK, AgentSettings, ModelName
 from keysarium_worker.config.load import secret_names
 from keysarium_worker.config.model import normal_key, validate
+from keysarium_worker.config.templates import Template
 from keysarium_worker.config.workers import Options, split_keys
 from keysarium_worker.protocol.errors import RequestError
 from keysarium_worker.protocol.paths import Project

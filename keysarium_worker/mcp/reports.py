@@ -1,9 +1,6 @@
 """One page of what a worker left: its report, a file of its output, or else its log."""
 
 import os
-import stat
-from collections.abc import Iterator
-from contextlib import suppress
 
 from keysarium_worker.client import Client
 from keysarium_worker.mcp.results import (
@@ -23,6 +20,7 @@ from keysarium_worker.protocol.findings import Findings
 from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.text import decode, one_line, printable, quoted
+from keysarium_worker.state.outputs import list_files
 
 _LONGEST_FILE = 4 * MIB
 _SHORT_LIST = 3000
@@ -41,6 +39,7 @@ def report_of(client: Client, status: WorkerStatus, file: str | None, offset: in
     text, has_lists = printable(text), file is None and offset == 0
     worst_first = sorted(found.findings, key=lambda each: -each.rank)
     gaps = (Unchecked(key=one_line(gap.key), why=one_line(gap.why)) for gap in found.unchecked)
+    files = (OutputFile(name=printable(each.name), bytes=each.size) for each in list_files(folder)[0])
     return Report(
         **page_keys(len(text), offset, PAGE),
         worker=Worker.of(status),
@@ -50,7 +49,7 @@ def report_of(client: Client, status: WorkerStatus, file: str | None, offset: in
         total_findings=len(found.findings),
         unchecked=fitting(gaps, _SHORT_LIST) if has_lists else [],
         total_unchecked=len(found.unchecked),
-        files=fitting(_files(folder), _SHORT_LIST) if has_lists else [],
+        files=fitting(files, _SHORT_LIST) if has_lists else [],
     )
 
 
@@ -67,15 +66,3 @@ def _output_file(folder: WorkerFolder, name: str) -> tuple[str, str]:
     finally:
         os.close(descriptor)
     return source, text + (f"\n[{rest:,} more bytes are left out]" if rest > 0 else "")
-
-
-def _files(folder: WorkerFolder) -> Iterator[OutputFile]:
-    pending = [] if os.path.islink(folder.output) else [""]
-    while pending:
-        with suppress(OSError):
-            for name in sorted(os.listdir(f"{folder.output}/{(parent := pending.pop(0))}")):
-                info = os.lstat(f"{folder.output}/{parent}{name}")
-                if stat.S_ISDIR(info.st_mode):
-                    pending.append(f"{parent}{name}/")
-                elif stat.S_ISREG(info.st_mode):
-                    yield OutputFile(name=printable(parent + name), bytes=info.st_size)

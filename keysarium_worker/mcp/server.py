@@ -32,8 +32,8 @@ from keysarium_worker.protocol.findings import SEVERITIES
 from keysarium_worker.protocol.ids import normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.status import WorkerStatus
-from keysarium_worker.protocol.text import one_line
-from keysarium_worker.state.problems import OpenProblems
+from keysarium_worker.protocol.text import one_line, unknown_name
+from keysarium_worker.state.problems import OpenProblems, last_checks
 
 _INSTRUCTIONS = """\
 Background workers and health checks of this project. To run one: list_types, start_worker, wait_for_worker, \
@@ -61,6 +61,7 @@ def _plain_errors() -> Iterator[None]:
 
 class Tools:
     def __init__(self, project: Project) -> None:
+        self._project = project
         self._client = Client(project.root)
         self._problems = OpenProblems(project)
         self._lock = threading.Lock()  # calls run in threads, and both of these remember what they have read
@@ -147,9 +148,10 @@ class Tools:
             problems = self._problems.current()
         least = SEVERITIES.index(min_severity)
         problems = [each for each in problems if each.rank >= least and (not wanted or each.type == wanted)]
-        judged = (each for each in workers if each.verdict and not each.external and wanted in (None, "", each.type))
-        newest = {each.type: each for each in sorted(judged, key=_end)}
-        checks = (LastCheck.model_validate(Worker.of(each), from_attributes=True) for each in newest.values())
+        if wanted and not problems and all(each.type != wanted for each in workers):
+            self._check_type(wanted)
+        newest = (each for each in last_checks(self._project, workers) if not wanted or each.type == wanted)
+        checks = (LastCheck.model_validate(Worker.of(each), from_attributes=True) for each in newest)
         shown = fitting(map(OpenFinding.of, problems[offset:]))
         return OpenFindings(**page_keys(len(problems), offset, len(shown)), findings=shown, last_checks=fitting(checks))
 
@@ -162,6 +164,11 @@ class Tools:
                 self._client.wait(status.worker_id, _STOP_PATIENCE)
         return Worker.of(self._client.status(status.worker_id))
 
+    def _check_type(self, name: str) -> None:
+        """A misspelled type has no findings, which must not read as healthy."""
+        if name not in (known := [each["name"] for each in self._client.types()]):
+            raise KeysariumError(unknown_name("type", name, known))
+
     def _workers(self, worker_type: str | None) -> list[WorkerStatus]:
         with self._lock:
             return self._client.workers(worker_type)
@@ -169,10 +176,6 @@ class Tools:
     def _named(self, name: str) -> WorkerStatus:
         with self._lock:
             return self._client.finished_run(name)
-
-
-def _end(status: WorkerStatus) -> str:
-    return status.completed_at or ""
 
 
 def build_server(project: Project) -> MCPServer:

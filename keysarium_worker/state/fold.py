@@ -75,6 +75,11 @@ def _covers(scope: Scope, problem: Problem) -> bool:
     return looked.covers(problem.key)
 
 
+def _has_looked(findings: Findings) -> bool:
+    """A bare `unknown` says that something was not checked, and not what, so it may be any key."""
+    return findings.verdict != "unknown" or findings.checked is not None or bool(findings.unchecked)
+
+
 @dataclass(slots=True)
 class _History:
     """One type's. For each key the newest run that reported it, or looked at it, has the last word."""
@@ -142,7 +147,7 @@ class Fold:
             shown.append(Problem(status.type, key, "critical", message, fix=fix, kind="failure", **run))
         else:
             scopes.append(("failure", (FAILED, key) if status.schedule else None, ()))
-            if findings is not None:
+            if findings is not None and _has_looked(findings):
                 checked = None if findings.checked is None else tuple(findings.checked)
                 scopes.append(("finding", checked, tuple(gap.key for gap in findings.unchecked)))
         self._types.setdefault(status.type, _History()).take(place_of(status), scopes, shown)

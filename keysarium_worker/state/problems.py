@@ -1,7 +1,5 @@
 """What is open now: findings that no later run has cleared, failures, open breakers and overdue schedules."""
 
-import glob
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import ConfigError
-from keysarium_worker.protocol.files import MIB, keep_aside, read_text
+from keysarium_worker.protocol.files import keep_aside
 from keysarium_worker.protocol.findings import read_findings
 from keysarium_worker.protocol.ids import ENTRY_POINT_GROUP, normal_type
-from keysarium_worker.protocol.paths import PROMPT_TEMPLATES, Project
+from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.private import DamagedState, read_state, write_state
 from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.times import timestamp
@@ -24,6 +22,7 @@ from keysarium_worker.state.overview import Overview
 from keysarium_worker.state.slots import read_slots, schedule_state
 
 if TYPE_CHECKING:
+    from keysarium_worker.config.load import Config
     from keysarium_worker.config.schedules import Schedule
 
 __all__ = [
@@ -31,6 +30,7 @@ __all__ = [
     "Problem",
     "Watched",
     "exchange_memory",
+    "last_checks",
     "open_problems",
     "remember",
     "standing_problems",
@@ -45,6 +45,18 @@ def open_problems(project: Project) -> list[Problem]:
     problems = OpenProblems(project)
     problems.catch_up(Overview(project).workers())
     return problems.current()
+
+
+def last_checks(project: Project, workers: Iterable[WorkerStatus]) -> list[WorkerStatus]:
+    """Each type's newest run with a verdict: what an empty list of problems rests on."""
+    from keysarium_worker.config.load import load_config
+
+    judged = sorted((each for each in workers if each.verdict and not each.external), key=place_of)
+    newest = {each.type: each for each in judged}
+    types = set(newest)
+    with suppress(ConfigError):  # a removed type's problems are dropped, and its verdict goes with them
+        types = _still_defined(project, load_config(project), types)
+    return [newest[name] for name in sorted(types)]
 
 
 class OpenProblems:
@@ -77,8 +89,7 @@ class OpenProblems:
         except ConfigError:  # which types are left cannot be told, so nothing is hidden
             return sorted([*self.fold, *standing_problems(self._project, [])], key=worst_first)
         problems = [*self.fold, *standing_problems(self._project, config.schedules)]
-        types = {*config.workers, *_installed_types()}
-        types |= _named_in_templates(self._project, {each.type for each in problems} - types)
+        types = _still_defined(self._project, config, {each.type for each in problems})
         return sorted(filter(Watched.of(types, config.schedules).includes, problems), key=worst_first)
 
 
@@ -141,13 +152,11 @@ def _installed_types() -> frozenset[str]:
     return frozenset(normal_type(entry.name) for entry in entry_points(group=ENTRY_POINT_GROUP))
 
 
-def _named_in_templates(project: Project, types: set[str]) -> set[str]:
-    """Templates define types too. Reading them properly is the catalog's work, so this errs towards keeping a type."""
-    lines: list[str] = []
-    for path in glob.glob(f"{glob.escape(project.root)}/{PROMPT_TEMPLATES}/*") if types else ():
-        with suppress(OSError):
-            lines += (line for line in normal_type(read_text(path, MIB)).splitlines() if "type" in line)
-    return types.intersection(re.findall(r"[a-z0-9][a-z0-9-]*", " ".join(lines)))
+def _still_defined(project: Project, config: "Config", types: set[str]) -> set[str]:
+    from keysarium_worker.config.templates import find_templates
+
+    missing = types - {*config.workers, *_installed_types()}
+    return types - missing.difference(find_templates(project) if missing else ())
 
 
 def remember(project: Project, workers: Iterable[WorkerStatus]) -> None:

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from keysarium_worker.protocol.findings import SEVERITIES
+from keysarium_worker.state.outputs import list_files
 from keysarium_worker.web import metrics, outputs
 from keysarium_worker.web.replies import json_reply
 from keysarium_worker.web.selection import LARGEST_PAGE, WORKER_FILTERS, Filters, Selection
@@ -35,7 +36,7 @@ class Api:
 
     def worker(self, request: Request) -> Response:
         status, folder = self._sources.worker(request.path_params["worker_id"])
-        files = [{"name": file.name, "size": file.size} for file in outputs.list_files(folder)[0]]
+        files = [file._asdict() for file in list_files(folder)[0]]
         return json_reply(status.to_dict() | {"findings": outputs.findings_of(folder), "files": files})
 
     def findings(self, request: Request) -> Response:

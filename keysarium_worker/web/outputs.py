@@ -4,8 +4,6 @@ import codecs
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 from typing import BinaryIO, NamedTuple
 from urllib.parse import quote
 
@@ -16,16 +14,8 @@ from keysarium_worker.protocol.findings import Findings, read_findings
 from keysarium_worker.protocol.paths import WorkerFolder
 from keysarium_worker.protocol.text import decode, printable
 
-MOST_FILES = 200
-_MOST_ENTRIES = 2000  # folders and links too, so that no tree is walked for long
 _CHUNK = 1 << 16
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-
-
-class OutputFile(NamedTuple):
-    name: str
-    address: str  # below the worker's own
-    size: int
 
 
 class Excerpt(NamedTuple):
@@ -39,29 +29,6 @@ def findings_of(folder: WorkerFolder) -> Findings | None:
 
 def file_address(name: str) -> str:
     return f"output/{quote(os.fsencode(name))}"
-
-
-def list_files(folder: WorkerFolder) -> tuple[list[OutputFile], bool]:
-    """The regular files below output/, and whether there may be more."""
-    entries = list(islice(_entries(folder.output), _MOST_ENTRIES))
-    files = []
-    for entry in entries:
-        with suppress(OSError):
-            if entry.is_file(follow_symlinks=False):
-                name = entry.path[len(folder.output) + 1 :]
-                files.append(OutputFile(name, file_address(name), entry.stat(follow_symlinks=False).st_size))
-    files.sort(key=lambda file: (file.name.count("/"), file.name))
-    return files[:MOST_FILES], len(files) > MOST_FILES or len(entries) == _MOST_ENTRIES
-
-
-def _entries(top: str) -> Iterator[os.DirEntry[str]]:
-    folders = [] if os.path.islink(top) else [top]
-    for folder in folders:
-        with suppress(OSError), os.scandir(folder) as found:
-            for entry in found:
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                yield entry
 
 
 def read_excerpt(folder: WorkerFolder, relative: str, limit: int, *, from_end: bool = False) -> Excerpt | None:

@@ -11,6 +11,7 @@ from starlette.routing import Route
 from keysarium_worker.protocol.findings import VERDICTS
 from keysarium_worker.protocol.paths import WorkerFolder
 from keysarium_worker.protocol.text import quoted
+from keysarium_worker.state.outputs import list_files
 from keysarium_worker.web import outputs
 from keysarium_worker.web.dashboard import STRIP_LENGTH, read_dashboard
 from keysarium_worker.web.replies import Renderer
@@ -58,7 +59,7 @@ class Pages:
 
     def worker(self, request: Request) -> Response:
         status, folder = self._sources.worker(request.path_params["worker_id"])
-        findings, (files, has_more_files) = outputs.findings_of(folder), outputs.list_files(folder)
+        findings, (files, has_more_files) = outputs.findings_of(folder), list_files(folder)
         report_name = findings.report.removeprefix("output/") if findings and findings.report else ""
         report = outputs.read_excerpt(folder, f"output/{report_name}", _LONGEST_REPORT)
         is_markdown = report_name.lower().endswith((".md", ".markdown"))
@@ -76,7 +77,7 @@ class Pages:
             report_html=render_report(report.text) if report and is_markdown else None,
             error_details=details.text.removeprefix(status.error or "").strip() if details else "",
             log=outputs.read_excerpt(folder, "worker.log", _LONGEST_LOG, from_end=True),
-            files=files,
+            files=[(file, outputs.file_address(file.name)) for file in files],
             has_more_files=has_more_files,
         )
 

@@ -55,6 +55,10 @@ def size(count: int) -> str:
     return f"{count} B"
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
 def tone_of(status: WorkerStatus) -> str:
     """`ok`, `warn`, `fail`, `unknown`, `busy` or `idle`: a colour and a sign."""
     if status.status == "completed":
@@ -85,6 +89,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "address": worker_address,
     "clock": clock,
     "counted": counted,
+    "dollars": dollars,
     "duration": format_duration,
     "elapsed": elapsed,
     "json": lambda value: to_json(value).decode().strip(),

@@ -174,3 +174,15 @@ def test_an_unknown_id_is_an_error_that_a_model_can_read(site, tool):
             assert "no worker has the id" in await call.error(tool, worker_id=name)
 
     talk(site, conversation)
+
+
+def test_no_findings_for_a_misspelled_or_removed_type_does_not_pass_for_healthy(site):
+    site.configure(shell_worker("check", "true"))
+    Runs(site.root).add(type="removed", verdict="ok")
+
+    async def conversation(call):
+        assert "did you mean 'check'" in await call.error("open_findings", type="chek")
+        assert (await call("open_findings", type="check"))["findings"] == []
+        assert (await call("open_findings"))["last_checks"] == []
+
+    talk(site, conversation)

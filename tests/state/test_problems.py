@@ -46,6 +46,8 @@ def test_problems_come_worst_first_with_their_first_time_and_newest_run(runs):
         ({"document": {"checked": []}}, ["disk/a", "net/a"]),
         ({"document": {"unchecked": [{"key": "disk/", "why": "no access"}]}}, ["disk/a"]),
         ({"document": {"findings": "broken"}}, ["disk/a", "net/a"]),
+        ({"document": {"verdict": "unknown"}}, ["disk/a", "net/a"]),
+        ({"document": {"verdict": "unknown", "checked": ["disk/"]}}, ["net/a"]),
         ({"document": None}, ["disk/a", "net/a"]),
         ({"type": "other"}, ["disk/a", "net/a"]),
         ({"status": "stopped"}, ["disk/a", "net/a"]),
@@ -110,6 +112,12 @@ def test_a_type_that_a_template_defines_is_not_taken_for_removed(site, runs):
     assert keys(runs) == []
     site.write("lib/worker-templates/brain.md", "- **Type:** Export_Brain\n")
     assert keys(runs) == ["failed"]
+
+
+def test_a_removed_type_is_not_kept_by_a_template_that_mentions_it(site, runs):
+    runs.fail(type="lint")
+    site.write("lib/worker-templates/brain.md", "- **Type:** export-brain\n\nList each type of lint error.\n")
+    assert keys(runs) == []
 
 
 def test_pruning_a_remembered_run_neither_clears_a_problem_nor_brings_one_back(runs):

@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 
 from keysarium_worker.client import Client
 from keysarium_worker.web.reports import render_report
+from keysarium_worker.web.wording import dollars
 from tests.support.site import shell_worker
 from tests.web.serving import add_worker, finding
 
@@ -216,3 +217,7 @@ def test_a_queued_worker_is_stopped_with_no_daemon(site, web):
 
     assert (reply.status_code, reply.headers["location"]) == (303, "/workers/w")
     assert site.status("w")["status"] == "stopped"
+
+
+def test_a_cost_reads_as_money():
+    assert [dollars(each) for each in (0, 0.0042, 0.4, 1234.567)] == ["$0.00", "$0.0042", "$0.40", "$1,234.57"]

@@ -15,7 +15,8 @@ from keysarium_worker.protocol.ids import normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.text import encodable, one_line, quoted, unknown_name
 from keysarium_worker.protocol.times import format_duration, timestamp
-from keysarium_worker.state.problems import Problem, open_problems
+from keysarium_worker.state.overview import Overview
+from keysarium_worker.state.problems import OpenProblems, Problem, last_checks, open_problems
 
 if TYPE_CHECKING:
     from keysarium_worker.catalog.catalog import Catalog
@@ -42,7 +43,9 @@ def _list(project: Project, as_json: bool) -> None:
         routes = routes_of(load_config(project).alerts)
     except ConfigError as error:
         warn(f"schedules and channels are left out: {error}")
-    problems, silences, channels = open_problems(project), read_silences(project), channel_states(project, routes)
+    workers, known = Overview(project).workers(), OpenProblems(project)
+    known.catch_up(workers)
+    problems, silences, channels = known.current(), read_silences(project), channel_states(project, routes)
     muted = [timestamp(until) if (until := silenced_until(silences, each)) else None for each in problems]
     if as_json:
         listed = [asdict(each) | {"silenced_until": until} for each, until in zip(problems, muted, strict=True)]
@@ -52,6 +55,11 @@ def _list(project: Project, as_json: bool) -> None:
         say("No open problems.")
     for problem, ends in zip(problems, muted, strict=True):
         _show(problem, ends)
+    if not problems and not any(each.status == "completed" for each in workers):
+        warn("no worker has completed yet, so nothing was checked")
+    for run in last_checks(project, workers):
+        if run.verdict == "unknown":
+            warn(f"{run.type} could not check everything; see `keysarium-worker report {run.worker_id}`")
     for silence in silences:
         if not any(map(silence.mutes, problems)):
             warn(f"{one_line(silence.key)} is not open; its silence ends {relative(timestamp(silence.until))}")

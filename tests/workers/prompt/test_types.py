@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from keysarium_worker.catalog.templates import read_template
+from keysarium_worker.config.templates import read_template
 from keysarium_worker.daemon.settings import LiveSettings
 from keysarium_worker.protocol.errors import ConfigError, RequestError
 from keysarium_worker.protocol.paths import Project
