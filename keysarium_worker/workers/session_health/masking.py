@@ -35,7 +35,7 @@ _SECRETS = [
 
 def masked(text: str, limit: int, known: Sequence[str] = ()) -> str:
     """One short line, without the `known` secrets or anything that looks like one."""
-    for secret in filter(None, known):
+    for secret in sorted(filter(None, known), key=len, reverse=True):  # one may hold another
         text = text.replace(secret, MASK)
     text = text.strip()[:_READ_AT_MOST]
     for pattern in _SECRETS:

@@ -49,3 +49,7 @@ def test_a_credential_is_masked_wherever_the_quote_is_cut(text):
 )
 def test_ordinary_text_stays(text):
     assert masked(text, 200) == text
+
+
+def test_a_known_secret_that_holds_another_is_masked_whole():
+    assert masked("saw plum-orchard", 80, ["plum", "plum-orchard"]) == "saw •••"
