@@ -5,12 +5,13 @@ import errno
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from keysarium_worker.sdk import Context, cause_of
+from keysarium_worker.sdk.causes import causes
 
 _OUR_OWN_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
@@ -78,7 +79,7 @@ def failure_of(error: Exception) -> Down | CannotCheck:
     """Word an error by its root, which libraries bury under their own."""
     if isinstance(error, Down | CannotCheck):
         return error
-    for cause in _causes(error):
+    for cause in causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             return Down(f"its certificate is refused: {cause.verify_message}")
         if isinstance(cause, ssl.SSLError) and cause.reason:
@@ -91,11 +92,3 @@ def failure_of(error: Exception) -> Down | CannotCheck:
             text = os.strerror(cause.errno).lower()
             return CannotCheck(f"could not be run: {text}") if cause.errno in _OUR_OWN_SHORTAGES else Down(text)
     return Down(str(error) or cause_of(error))
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):
-        if error is None:
-            return
-        yield error
-        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__

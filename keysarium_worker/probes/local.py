@@ -9,6 +9,7 @@ from keysarium_worker.probes.attempt import CannotCheck, Down, Surroundings, Up
 from keysarium_worker.probes.expectations import check_content, parse_json, value_at
 from keysarium_worker.probes.model import Probe
 from keysarium_worker.sdk import Process, as_number, cause_of, format_duration, parse_time, read_text
+from keysarium_worker.sdk.wording import some_of
 
 _CLOCK_SKEW = 300
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138
@@ -19,7 +20,7 @@ async def process(probe: Probe, around: Surroundings) -> Up:
     table, wanted = around.ctx.processes, probe.match or ""
     pids = [each.pid for each in table.processes if each.pid != os.getpid() and _matches(each, wanted)]
     if pids:
-        return Up(f"running as pid {pids[0]}" + (f" and {len(pids) - 1} more" if pids[1:] else ""))
+        return Up(f"running as pid {some_of(pids, 1)}")
     raise CannotCheck(table.error) if table.error else Down(f"no process matches {wanted}")
 
 

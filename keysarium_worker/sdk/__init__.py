@@ -10,8 +10,8 @@ from keysarium_worker.protocol.status import WorkerStatus, as_number
 from keysarium_worker.protocol.text import decode, one_line
 from keysarium_worker.protocol.times import format_duration, parse_time, timestamp
 from keysarium_worker.sdk.context import Context, Stopped
-from keysarium_worker.sdk.definition import Worker, worker
-from keysarium_worker.sdk.processes import Listener, Process, ProcessTable
+from keysarium_worker.sdk.definition import worker
+from keysarium_worker.sdk.processes import Process, ProcessTable
 from keysarium_worker.state.overview import Overview
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "Duration",
     "Finding",
     "Findings",
-    "Listener",
     "Model",
     "Overview",
     "PositiveDuration",
@@ -29,7 +28,6 @@ __all__ = [
     "Stopped",
     "UnknownWorker",
     "VariableName",
-    "Worker",
     "WorkerError",
     "WorkerStatus",
     "argument_list",

@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import os
 import random
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -14,7 +13,8 @@ import httpx2
 from mcp.client import Transport
 from mcp.client.streamable_http import streamable_http_client
 
-from keysarium_worker.sdk import WorkerError, cause_of
+from keysarium_worker.sdk import WorkerError
+from keysarium_worker.sdk.causes import root_cause
 from keysarium_worker.workers.agent_health.redaction import redact, secrets_in
 from keysarium_worker.workers.agent_health.settings import Settings
 
@@ -85,9 +85,9 @@ class HttpRoute:
         if isinstance(cause, _BadStatus):
             return f"{self._parts.netloc} answered HTTP {cause.status}{self._advice(cause.status)}"
         if isinstance(cause, httpx2.ConnectError):
-            return f"could not connect to {self._parts.netloc}: {redact(_root_cause(cause), self.secrets)}"
+            return f"could not connect to {self._parts.netloc}: {redact(root_cause(cause), self.secrets)}"
         if isinstance(cause, httpx2.RequestError):
-            return f"the connection to {self._parts.netloc} broke: {redact(_root_cause(cause), self.secrets)}"
+            return f"the connection to {self._parts.netloc} broke: {redact(root_cause(cause), self.secrets)}"
         return None
 
     def _advice(self, status: int) -> str:
@@ -106,13 +106,3 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def _root_cause(error: BaseException) -> str:
-    while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__:
-        if isinstance(error, ssl.SSLError):
-            break
-        error = inner
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)  # asyncio puts the address in place of the words
-    return cause_of(error)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keysarium_worker.sdk import one_line
+from keysarium_worker.sdk.wording import counted
 from keysarium_worker.workers.agent_health.health import Dimension, Health, Issue
 from keysarium_worker.workers.agent_health.replies import BrokenFlows
 from keysarium_worker.workers.agent_health.settings import EVERY_AGENT
@@ -46,7 +47,7 @@ def as_document(health: Health) -> dict[str, Any]:
 def as_summary(health: Health) -> str:
     critical, warnings = health.of_severity("CRITICAL"), health.of_severity("WARNING")
     counts = [f"{len(critical)} critical"] if critical else []
-    counts += [_count(len(warnings), "warning")] if warnings else []
+    counts += [counted(len(warnings), "warning")] if warnings else []
     if health.unscored_because:
         return "; ".join([f"no score: {health.unscored_because}", *counts])
     counts += [f"{len(_grouped_unknown(health))} unknown"] if health.unknown else []
@@ -71,10 +72,6 @@ def as_text(survey: Survey, health: Health) -> str:
 def _shown(line: str) -> str:
     """The server's text can neither start a line of its own nor steer the terminal."""
     return " " * (len(line) - len(line.lstrip(" "))) + one_line(line, _LONGEST_LINE)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _worst_first(health: Health) -> list[Issue]:

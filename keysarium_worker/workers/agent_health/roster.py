@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 
+from keysarium_worker.sdk.wording import some_of
 from keysarium_worker.workers.agent_health.replies import Agent, Failure
 from keysarium_worker.workers.agent_health.settings import EVERY_AGENT
 
@@ -84,6 +85,4 @@ def _match(entry: str, roster: Roster) -> Agent | Failure:
 
 
 def _candidates(agents: list[Agent]) -> str:
-    more = len(agents) - _MOST_CANDIDATES
-    listed = ", ".join(f"{agent.name} ({agent.id})" for agent in agents[:_MOST_CANDIDATES])
-    return listed + (f" and {more} more" if more > 0 else "")
+    return some_of([f"{agent.name} ({agent.id})" for agent in agents], _MOST_CANDIDATES)

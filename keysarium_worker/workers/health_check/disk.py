@@ -4,11 +4,9 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from typing import Any
 
-from keysarium_worker.sdk import cause_of, read_json
+from keysarium_worker.sdk import cause_of
 
-LARGEST_FILE = 64 << 20
 ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
@@ -51,27 +49,6 @@ def modified_at(path: str) -> float | None:
             return None
         raise
     return info.st_mtime if stat.S_ISREG(info.st_mode) else None
-
-
-def is_json_name(name: str) -> bool:
-    return name.lower().endswith(".json")
-
-
-def normal_key(key: str) -> str:
-    return key.strip().lower().replace("-", "_").replace(" ", "_")
-
-
-def fields_of(value: object) -> dict[str, Any]:
-    """A JSON object with its keys in one spelling; empty for any other value."""
-    return {normal_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
-
-
-def read_document(path: str) -> object:
-    """Raises OSError, or ValueError with line and column."""
-    try:
-        return read_json(path, LARGEST_FILE)
-    except ValueError as error:
-        raise ValueError(f"it is not JSON: {error}") from None
 
 
 def why(error: Exception) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import yaml
 
-from keysarium_worker.workers.health_check.disk import normal_key
+from keysarium_worker.workers.health_check.documents import normal_key
 
 _OPENING = re.compile(r"\s*---[ \t]*(?:\n|\Z)")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)

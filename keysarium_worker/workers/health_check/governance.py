@@ -5,10 +5,11 @@ import posixpath
 from dataclasses import dataclass, field
 
 from keysarium_worker.sdk import Finding, read_text
+from keysarium_worker.sdk.wording import counted
 from keysarium_worker.workers.health_check.disk import ABSENT, files_below, why
 from keysarium_worker.workers.health_check.manifests import MANIFEST, SHARDS, read_manifests
 from keysarium_worker.workers.health_check.mentions import Mentions, comparable
-from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope
 
 KEYS = "governance/"
 KINDS = ("shard", "rule", "command")

@@ -1,6 +1,5 @@
 """What each check is given, and what it gives back."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -35,11 +34,3 @@ class Outcome:
         if severities & {"critical", "emergency"}:
             return "fail"
         return "warn" if "warning" in severities or self.unchecked or self.is_unused else "pass"
-
-
-def counted(number: int, one: str, several: str | None = None) -> str:
-    return f"{number:,} {one if number == 1 else several or one + 's'}"
-
-
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

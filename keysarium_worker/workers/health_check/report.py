@@ -8,7 +8,8 @@ from typing import Any
 
 from keysarium_worker.sdk import Finding, one_line
 from keysarium_worker.sdk.markdown import code, table, text
-from keysarium_worker.workers.health_check.outcome import Outcome, counted, some_of
+from keysarium_worker.sdk.wording import counted, some_of
+from keysarium_worker.workers.health_check.outcome import Outcome
 from keysarium_worker.workers.health_check.witness import CHAIN_FILE
 
 DEGRADED_FROM = 3  # checks that warn

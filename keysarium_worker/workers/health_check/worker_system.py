@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from keysarium_worker.sdk import Finding, WorkerStatus, format_duration, parse_time
+from keysarium_worker.sdk.wording import counted
 from keysarium_worker.workers.health_check.disk import entries, why
-from keysarium_worker.workers.health_check.outcome import Outcome, Scope, counted
+from keysarium_worker.workers.health_check.outcome import Outcome, Scope
 
 KEYS = "workers/"
 FOLDER = ".keysarium/workers"

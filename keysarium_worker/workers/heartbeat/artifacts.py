@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from keysarium_worker.sdk import Context, Finding, WorkerStatus, format_duration, read_json
-from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted, reason
+from keysarium_worker.sdk.wording import counted
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
 from keysarium_worker.workers.heartbeat.settings import Required
 from keysarium_worker.workers.heartbeat.skills import APPROVALS
 from keysarium_worker.workers.heartbeat.tree import STATE, WORKERS, names_in

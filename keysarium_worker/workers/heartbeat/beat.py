@@ -8,10 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from keysarium_worker.sdk import Context, Finding, timestamp
+from keysarium_worker.sdk.wording import counted
 from keysarium_worker.workers.heartbeat import digest
 from keysarium_worker.workers.heartbeat.changes import Changes, compare, read_problems, write_problems
 from keysarium_worker.workers.heartbeat.inspection import Inspection
-from keysarium_worker.workers.heartbeat.observations import counted, reason
+from keysarium_worker.workers.heartbeat.observations import reason
 from keysarium_worker.workers.heartbeat.services import ping
 from keysarium_worker.workers.heartbeat.settings import Mode, Settings
 from keysarium_worker.workers.heartbeat.step import Step, run_checks

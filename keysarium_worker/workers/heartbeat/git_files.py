@@ -7,13 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from keysarium_worker.sdk import WorkerError, one_line
+from keysarium_worker.sdk.git import run_git
 from keysarium_worker.workers.heartbeat.tree import INSTALLED
 
 PATIENCE = 30
-# A repository's config can name programs, and none of them may run. Older gits would run `false` as one, hence
-# the empty value. With no protocol allowed, a partial clone fetches nothing.
-_GIT = ("git", "--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
-_VARIABLES = {"LC_ALL": "C", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _LIST = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 _CLOSED_FOLDER = re.compile(r"could not open directory '(.*?)/?': (.*)")
 
@@ -29,17 +26,8 @@ class Listing:
 
 
 def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    # Run from a hook, we would inherit GIT_DIR and the like, which point at another repository.
-    kept = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG|CEILING)", name)}
     try:
-        done = subprocess.run(
-            [*_GIT, *arguments],
-            cwd=folder,
-            env=kept | _VARIABLES,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=PATIENCE,
-        )
+        done = run_git(folder, *arguments, timeout=PATIENCE)
     except subprocess.TimeoutExpired:
         raise WorkerError(f"git did not list the files within {PATIENCE} s") from None
     except OSError as error:

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from keysarium_worker.sdk import Context, DamagedState, Finding, WorkerStatus, keep_aside
+from keysarium_worker.sdk.wording import counted
 from keysarium_worker.workers.heartbeat import activity, artifacts, leaks, machinery, permissions, services
 from keysarium_worker.workers.heartbeat.compose import compose_files
 from keysarium_worker.workers.heartbeat.detection import Detector
 from keysarium_worker.workers.heartbeat.listeners import listeners
-from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations
 from keysarium_worker.workers.heartbeat.scan_cache import read_cache, write_cache
 from keysarium_worker.workers.heartbeat.settings import Mode, Settings
 from keysarium_worker.workers.heartbeat.skills import skills

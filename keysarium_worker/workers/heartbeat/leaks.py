@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from keysarium_worker.sdk import Context, Finding, WorkerError, decode
+from keysarium_worker.sdk.wording import counted
 from keysarium_worker.workers.heartbeat.detection import Detector, Secret
 from keysarium_worker.workers.heartbeat.digest import DIGEST_SUFFIX
 from keysarium_worker.workers.heartbeat.git_files import list_files
-from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted, reason
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
 from keysarium_worker.workers.heartbeat.scan_cache import Content, Known, has_settled, stamp_of
 from keysarium_worker.workers.heartbeat.settings import Settings
 from keysarium_worker.workers.heartbeat.tree import STATE, WORKERS, Entry, walk

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from keysarium_worker.sdk import Context, Finding, format_duration
-from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted
+from keysarium_worker.sdk.wording import counted
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations
 from keysarium_worker.workers.heartbeat.tree import WORKERS, names_in
 
 _START_DAEMON = "Start the daemon: keysarium-worker serve"

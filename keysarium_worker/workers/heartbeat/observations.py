@@ -1,4 +1,4 @@
-"""What a check gives back, and the words that checks share."""
+"""What a check gives back."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,10 +22,6 @@ class Note:
 
 
 Observations = Iterator[Finding | Gap | Note]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def reason(error: Exception) -> str:

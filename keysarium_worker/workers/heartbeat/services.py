@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 from keysarium_worker.probes import Probe, ProbeResult, run_probes
 from keysarium_worker.sdk import Context, Finding
-from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted
+from keysarium_worker.sdk.wording import counted
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations
 
 PING_PATIENCE = 10
 _SHORTEST_CREDENTIAL = 6

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from keysarium_worker.sdk import DamagedState, Finding, one_line, read_bytes, read_state, to_json, write_atomic
-from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, counted, reason
+from keysarium_worker.sdk.wording import counted
+from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
 from keysarium_worker.workers.heartbeat.tree import names_in
 
 SKILLS = ".claude/skills"

@@ -15,8 +15,9 @@ import orjson
 
 from keysarium_worker.sdk import DamagedState, decode, read_bytes, read_state, write_state
 from keysarium_worker.workers.observer.assessment import Assessment, Mark
-from keysarium_worker.workers.observer.programs import Git, TypeState
+from keysarium_worker.workers.observer.checkout import Git
 from keysarium_worker.workers.observer.settings import PUBLIC_FOLDER, WORKER_TOML, Settings
+from keysarium_worker.workers.observer.worker_types import TypeState
 from keysarium_worker.workers.observer.yaml_check import yaml_mistake
 
 LARGEST_FILE = 8 << 20

@@ -10,6 +10,7 @@ import orjson
 
 from keysarium_worker.probes.local import moment_of
 from keysarium_worker.sdk import WorkerStatus, as_number, read_text
+from keysarium_worker.sdk.wording import and_more
 from keysarium_worker.workers.observer.assessment import Assessment
 from keysarium_worker.workers.observer.runs import ended
 from keysarium_worker.workers.observer.settings import Thresholds
@@ -44,8 +45,7 @@ def read_ledger(project: Path, written: str | None, now: float) -> Ledger:
             unusable.append(number)
     if not unusable:
         return Ledger(total)
-    more = f" (and {len(unusable) - 1} more)" if unusable[1:] else ""
-    return Ledger(total or None, f'{written}: line {unusable[0]}{more} needs "at" and "cost_usd"')
+    return Ledger(total or None, f'{written}: line {unusable[0]}{and_more(unusable)} needs "at" and "cost_usd"')
 
 
 def _is_half_written(line: str) -> bool:

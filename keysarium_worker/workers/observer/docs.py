@@ -11,8 +11,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from keysarium_worker.sdk import format_duration, read_text
+from keysarium_worker.sdk.wording import some_of
 from keysarium_worker.workers.observer.assessment import Assessment, Mark
-from keysarium_worker.workers.observer.programs import Git
+from keysarium_worker.workers.observer.checkout import Git
 from keysarium_worker.workers.observer.settings import Settings
 
 USUAL_DOCS = ("readme.md", "claude.md", "agents.md")
@@ -99,8 +100,7 @@ def judge_docs(docs: list[Doc], settings: Settings) -> Assessment:
         if doc.is_stale:
             faults["stale"] = (1 / 4, f"has not changed for over {format_duration(settings.docs_stale_after)}")
         if broken := [target for target, exists in doc.links.items() if not exists]:
-            more = f" and {len(broken) - _MOST_NAMED} more" if len(broken) > _MOST_NAMED else ""
-            named = ", ".join(broken[:_MOST_NAMED]) + more
+            named = some_of(broken, _MOST_NAMED)
             faults["links"] = (len(broken) / len(doc.links) / 4, f"links to what does not exist: {named}")
         for name, (_, message) in faults.items():
             is_unasked = name == "stale" and settings.required_docs is None

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from keysarium_worker.sdk import Finding, timestamp
+from keysarium_worker.sdk.wording import and_more
 from keysarium_worker.workers.observer.assessment import Assessment
 from keysarium_worker.workers.observer.breakers import Breaker, Probed, judge_probes
 from keysarium_worker.workers.observer.configs import judge_configs, judge_types
@@ -63,9 +64,7 @@ class Observation:
         if self.probed:
             parts.append(f"{sum(each.result.ok for each in self.probed)} of {len(self.probed)} probes up")
         if causes := [alert for alert in self.alerts if alert.key != "readiness"]:
-            parts.append(
-                f"{causes[0].subject}: {causes[0].message}" + (f" (and {len(causes) - 1} more)" if causes[1:] else "")
-            )
+            parts.append(f"{causes[0].subject}: {causes[0].message}{and_more(causes)}")
         elif self.unchecked:
             parts.append(f"not checked: {next(iter(self.unchecked.values()))}")
         return "; ".join(parts)

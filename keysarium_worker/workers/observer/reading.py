@@ -15,12 +15,12 @@ from keysarium_worker.sdk import Context, WorkerError, cause_of
 from keysarium_worker.workers.observer.configs import Configs, read_configs
 from keysarium_worker.workers.observer.costs import Ledger, read_ledger
 from keysarium_worker.workers.observer.docs import Doc, read_docs
-from keysarium_worker.workers.observer.programs import TypeState, read_types
 from keysarium_worker.workers.observer.resources import TITLES, Usage, read_resources
 from keysarium_worker.workers.observer.runs import Runs, read_runs
 from keysarium_worker.workers.observer.settings import Settings
 from keysarium_worker.workers.observer.setup import Setup
 from keysarium_worker.workers.observer.sources import Numbers, read_sources
+from keysarium_worker.workers.observer.worker_types import TypeState, read_types
 
 T = TypeVar("T")
 

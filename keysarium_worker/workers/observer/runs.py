@@ -17,6 +17,7 @@ from keysarium_worker.sdk import (
     format_duration,
     parse_time,
 )
+from keysarium_worker.sdk.wording import and_more
 from keysarium_worker.workers.observer.assessment import Assessment, Mark
 from keysarium_worker.workers.observer.settings import Thresholds
 
@@ -179,8 +180,7 @@ def judge_security(beat: Findings | None) -> Assessment:
     gaps = [gap.why for gap in beat.unchecked if gap.key.startswith(SECURITY) or SECURITY.startswith(gap.key)]
     if problems:
         worst = max(problems, key=lambda finding: finding.rank)
-        why = ": ".join(filter(None, (worst.subject, worst.message)))
-        why += f" (and {len(problems) - 1} more)" if problems[1:] else ""
+        why = ": ".join(filter(None, (worst.subject, worst.message))) + and_more(problems)
         share = max(0, 1 - sum(_SECURITY_LOSS[each.severity] for each in problems))
         result.marks.append(Mark("security", "heartbeat", share, why))
         if worst.severity == "emergency":

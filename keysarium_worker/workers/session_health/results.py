@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keysarium_worker.sdk import markdown, one_line
+from keysarium_worker.sdk.wording import and_more, counted
 from keysarium_worker.workers.session_health.record import Gap, key_of
 from keysarium_worker.workers.session_health.rules.state import STATES, Judgement
 from keysarium_worker.workers.session_health.wording import Remark, Wording
@@ -78,10 +79,9 @@ def result_of(judged: Judgement, secrets: Sequence[str]) -> Result:
 def headline(results: list[Result], gaps: list[Gap]) -> str:
     counts = Counter(result.state for result in results)
     tally = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
-    parts = [f"{len(results)} session{'s' * (len(results) != 1)}: {tally}"] if results else []
+    parts = [f"{counted(len(results), 'session')}: {tally}"] if results else []
     if gaps:
-        more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
-        parts.append(f"not checked: {gaps[0].subject}: {gaps[0].why}{more}")
+        parts.append(f"not checked: {gaps[0].subject}: {gaps[0].why}{and_more(gaps)}")
     return "; ".join(parts) or "no busy or recent sessions"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from keysarium_worker.sdk import Listener, Process, ProcessTable
+from keysarium_worker.sdk.processes import Listener, Process, ProcessTable
 from keysarium_worker.workers.heartbeat import listeners
 from keysarium_worker.workers.heartbeat.compose import public_ports
 from keysarium_worker.workers.heartbeat.observations import Gap, Note

@@ -7,7 +7,8 @@ from typing import Any
 
 import httpx2
 
-from keysarium_worker.sdk import cause_of, format_duration
+from keysarium_worker.sdk import format_duration
+from keysarium_worker.sdk.causes import root_cause
 from keysarium_worker.workers.session_health.sources.shapes import Unreadable, parse
 
 REQUEST_SECONDS = 15.0
@@ -46,9 +47,9 @@ class Server:
             except TimeoutError:
                 raise Unreadable(f"no answer to {path} within {format_duration(REQUEST_SECONDS)}") from None
             except httpx2.ConnectError as error:
-                raise Unreadable(f"cannot connect: {_root_cause(error)}") from None
+                raise Unreadable(f"cannot connect: {root_cause(error)}") from None
             except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-                raise Unreadable(f"the request for {path} failed: {_root_cause(error)}") from None
+                raise Unreadable(f"the request for {path} failed: {root_cause(error)}") from None
 
     async def _fetch(self, path: str, query: dict[str, Any] | None) -> Any:
         async with self._client.stream("GET", self._url + path, params=query) as reply:
@@ -73,12 +74,3 @@ class Server:
         if not self._password:
             return f"the server wants a password, and {self._password_env} is not set"
         return f"the server refused the password in {self._password_env}"
-
-
-def _root_cause(error: BaseException) -> str:
-    while (
-        inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    ):
-        error = inner
-    # asyncio words every failure to connect as "Connect call failed".
-    return os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else cause_of(error)

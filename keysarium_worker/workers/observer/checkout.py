@@ -1,20 +1,11 @@
-"""Asking other programs: git about the checkout, and this package's command line about the worker types."""
+"""What git knows of the checkout: what is ignored, edited or long unchanged."""
 
 import os
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
-
-from keysarium_worker.sdk import WorkerError, one_line
-
-
-def _ask(command: list[str], project: Path, ends: float) -> subprocess.CompletedProcess[bytes]:
-    left = max(0, ends - time.monotonic())
-    return subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, timeout=left)
+from keysarium_worker.sdk.git import run_git
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,27 +34,10 @@ class Git:
         return committed - touched - self.edited()
 
     def _paths(self, *arguments: str) -> set[str]:
-        careful = ["--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false"]
         try:
-            done = _ask(["git", *careful, *arguments], self.project, self.ends)
+            done = run_git(
+                self.project, "--literal-pathspecs", *arguments, timeout=max(0, self.ends - time.monotonic())
+            )
         except FileNotFoundError:
             return set()
         return set(map(os.fsdecode, filter(None, done.stdout.split(b"\0")))) if done.returncode == 0 else set()
-
-
-@dataclass(frozen=True, slots=True)
-class TypeState:
-    name: str
-    kind: str
-    error: str | None
-
-
-def read_types(project: Path, ends: float) -> list[TypeState]:
-    """In a process of its own, since loading a user's worker runs their code."""
-    done = _ask(
-        [sys.executable, "-P", "-m", "keysarium_worker", "--project", str(project), "list", "--json"], project, ends
-    )
-    if done.returncode != 0:
-        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise WorkerError(one_line(last_line) or f"`list` ended with {done.returncode}")
-    return [TypeState(each["name"], each["kind"], each["error"]) for each in orjson.loads(done.stdout)["types"]]
