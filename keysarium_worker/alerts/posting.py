@@ -59,7 +59,7 @@ class Posting:
                 box.told = {
                     name: told
                     for name, told in box.told.items()
-                    if route.wants_type(told.problem) and self._orders.watched.includes(told.problem)
+                    if route.wants_type(told.problem) and self._orders.watched.includes(self._project, told.problem)
                 }
 
     def _post_run(self, run: WorkerStatus, *, is_last: bool) -> None:
@@ -75,7 +75,7 @@ class Posting:
                 box.post(box.changes(route, problems, is_in_view, time.time()), place_of(run)[0], run.worker_id)
 
     def _is_audible(self, problem: Problem) -> bool:
-        return self._orders.watched.includes(problem) and silenced_until(self._silences, problem) is None
+        return self._orders.watched.includes(self._project, problem) and silenced_until(self._silences, problem) is None
 
     def _audible(self, problems: list[Problem]) -> list[Problem]:
         return list(filter(self._is_audible, problems))

@@ -7,14 +7,13 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from keysarium_worker.catalog.prompts import check_prompt_start, prompt_type
-from keysarium_worker.catalog.templates import Signatures
 from keysarium_worker.catalog.types import WorkerType, load_worker
 from keysarium_worker.config.load import Config, config_error, secret_names
 from keysarium_worker.config.model import normal_key, validate
 from keysarium_worker.config.templates import Template, find_templates, read_template
 from keysarium_worker.config.workers import Options, Source, WorkerTable, split_keys
 from keysarium_worker.protocol.errors import ConfigError, RequestError
-from keysarium_worker.protocol.files import signature
+from keysarium_worker.protocol.files import Signature, signature
 from keysarium_worker.protocol.ids import ENTRY_POINT_GROUP, is_type_name, normal_type
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.request import Request
@@ -45,7 +44,7 @@ class Catalog:
         self.project = project
         self.config = config
         self.types = installed_types()
-        self.named_templates: Signatures = {}  # those that `prompt` keys name, as they were when read
+        self.named_templates: dict[str, Signature | None] = {}  # those that `prompt` keys name, as they were when read
         self._ask_keys = ask_keys
         self._templates = {name: each for name, each in find_templates(project).items() if name not in self.types}
         for name, template in self._templates.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from keysarium_worker.cli.options import exit_code
-from keysarium_worker.cli.output import echo, print_json, print_log
+from keysarium_worker.cli.output import echo, print_json, print_log, warn
 from keysarium_worker.cli.result import show_result
 from keysarium_worker.cli.wording import progress_of
 from keysarium_worker.client import Client
@@ -47,7 +47,10 @@ def showing_progress() -> Iterator[OnChange]:
 
 def wait_showing(client: Client, worker_id: str, timeout: float | None = None, *, quietly: bool) -> WorkerStatus:
     with nullcontext() if quietly else showing_progress() as on_change:
-        return client.wait(worker_id, timeout, on_change=on_change)
+        status = client.wait(worker_id, timeout, on_change=on_change)
+    if status.retry_count and not quietly:
+        warn(f"this is retry {status.retry_count}; `keysarium-worker status {status.retry_of}` shows the try before it")
+    return status
 
 
 def stream_log(project: Project, client: Client, worker_id: str) -> WorkerStatus:

@@ -11,6 +11,7 @@ import click
 from keysarium_worker.protocol.files import to_json
 from keysarium_worker.protocol.text import one_line, printable, shorten
 
+_READABLE = 24
 COLOURS = {
     **dict.fromkeys(("completed", "ok", "closed"), "green"),
     **dict.fromkeys(("failed", "fail", "critical", "emergency", "error", "open", "overdue"), "red"),
@@ -47,11 +48,16 @@ def print_json(document: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns. On a terminal the last one is cut to fit."""
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], dispensable: Sequence[str] = ()) -> str:
+    """Aligned columns. On a terminal the last one is cut to fit, and the `dispensable` ones give way to it."""
     cells = [list(header), *([one_line("" if cell is None else str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
-    room = max(20, shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)) if sys.stdout.isatty() else 300
+    *widths, wanted = (max(map(len, column)) for column in zip(*cells, strict=True))
+    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths) if sys.stdout.isatty() else wanted
+    for name in dispensable:
+        if room < min(wanted, _READABLE):
+            room += widths.pop(at := cells[0].index(name)) + 2
+            cells = [row[:at] + row[at + 1 :] for row in cells]
+    room = max(room, _READABLE // 3)
     lines = []
     for *first, last in cells:
         padded = (coloured(cell) + " " * (width - len(cell)) for cell, width in zip(first, widths, strict=True))

@@ -80,6 +80,10 @@ class Link:
         self._redis = _client(variable)
         self._name = cluster_name
 
+    def ping(self) -> None:
+        with _talking():
+            self._redis.ping()
+
     def _queue(self, name: str) -> Queue:
         return Queue(f"keysarium.{self._name}.{name}", self._redis, serializer=JSONSerializer)
 

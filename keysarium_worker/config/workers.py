@@ -28,7 +28,7 @@ class Source(Model):
     @classmethod
     def _reference(cls, value: str) -> str:
         if not re.fullmatch(r"\w+([.-]\w+)*:\w+(\.\w+)*", value := value.strip()) or ".py:" in value:
-            raise ValueError('expected "module:function", such as "checks.disk:worker" for checks/disk.py')
+            raise ValueError('expected "module:function", such as "checks.disk:check" for checks/disk.py')
         return value
 
     @model_validator(mode="after")

@@ -2,24 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable
 
-from keysarium_worker.catalog.catalog import Catalog
 from keysarium_worker.daemon.externals import Externals
 from keysarium_worker.daemon.roster import Roster, queue_of
+from keysarium_worker.daemon.settings import LiveSettings
 from keysarium_worker.protocol.errors import RequestError, cause_of
 from keysarium_worker.protocol.ids import UNKNOWN_TYPE, generate_id
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.request import Request, salvage_request
 from keysarium_worker.protocol.status import WorkerStatus
-from keysarium_worker.protocol.text import encodable
+from keysarium_worker.protocol.text import encodable, quoted
 from keysarium_worker.state.lifecycle import create_worker, mark_refused, queued_status
 
 
 class Admission:
     """Each method raises OSError if the folder cannot be made. Nothing has happened then, and it can be repeated."""
 
-    def __init__(self, project: Project, catalog: Callable[[], Catalog], roster: Roster, externals: Externals) -> None:
+    def __init__(self, project: Project, catalog: LiveSettings, roster: Roster, externals: Externals) -> None:
         self._project = project
         self._catalog = catalog
         self._roster = roster
@@ -46,6 +45,10 @@ class Admission:
         self._roster.note(status, order=time.time_ns())
 
     def _accept(self, request: Request, raw: bytes, file_name: str, token: str) -> WorkerStatus:
+        if self._catalog.mistake and request.type not in self._catalog().types:
+            raise RequestError(
+                f"unknown type {quoted(request.type)}, and worker.toml is not in use: {self._catalog.mistake}"
+            )
         worker_type = self._catalog().check(request)
         if request.worker_id and self._is_used(request.worker_id):
             raise RequestError(f"worker_id {request.worker_id!r} is already used, and an id never runs twice")

@@ -102,8 +102,8 @@ class Scheduler:
         return slot
 
     def _save(self, slots: dict[str, Slot]) -> None:
-        write_slots(self._project, slots)
-        self._slots, self._seen = slots, signature(slots_path(self._project))
+        self._seen = write_slots(self._project, slots)
+        self._slots = slots
 
 
 def _was_clock_set_back(schedule: Schedule, slot: Slot, now: float) -> bool:

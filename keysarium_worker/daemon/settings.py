@@ -4,12 +4,13 @@ import time
 from typing import NamedTuple
 
 from keysarium_worker.catalog.catalog import Catalog
-from keysarium_worker.catalog.templates import Signatures, template_files
+from keysarium_worker.config.templates import template_paths
 from keysarium_worker.daemon.logs import log
 from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.files import Signature, signature
 from keysarium_worker.runner.describe import load_catalog
 
+Signatures = dict[str, Signature | None]
 _DOUBT_LASTS = 2
 
 
@@ -22,7 +23,8 @@ class Sources(NamedTuple):
 def sources_of(catalog: Catalog) -> Sources:
     """Changes whenever the catalog may have."""
     named = {path: signature(path) for path in catalog.named_templates}
-    return Sources(signature(catalog.project.config), template_files(catalog.project), named)
+    found = {path: signature(path) for path in template_paths(catalog.project)}
+    return Sources(signature(catalog.project.config), found, named)
 
 
 def _has_content(seen: Signature | None) -> bool:
@@ -36,6 +38,7 @@ class LiveSettings:
         self._had_file = _has_content(signature(catalog.project.config))
         self._doubted: Catalog | None = None
         self._believe_at = 0.0
+        self.mistake: str | None = None  # why the file as it is now is not in use
 
     def __call__(self) -> Catalog:
         return self.catalog
@@ -52,11 +55,12 @@ class LiveSettings:
         """Returns whether a new catalog is in use."""
         if (seen := sources_of(self.catalog)) == self._seen:
             return self._doubted is not None and time.monotonic() >= self._believe_at and self._use(self._doubted)
-        is_first, self._seen, self._doubted = self._seen is None, seen, None
+        is_first, self._seen, self._doubted, self.mistake = self._seen is None, seen, None, None
         try:
             fresh = load_catalog(self.catalog.project)
         except Exception as error:
-            log.error("worker.toml has a mistake; the last good settings stay in use", error=cause_of(error))
+            self.mistake = cause_of(error)
+            log.error("worker.toml has a mistake; the last good settings stay in use", error=self.mistake)
             return False
         is_gone = self._had_file and not _has_content(seen.config)
         if is_gone or self.catalog.types.keys() - fresh.types.keys():

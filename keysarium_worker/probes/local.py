@@ -8,8 +8,7 @@ import time
 from keysarium_worker.probes.attempt import CannotCheck, Down, Surroundings, Up
 from keysarium_worker.probes.expectations import check_content, parse_json, value_at
 from keysarium_worker.probes.model import Probe
-from keysarium_worker.sdk import Process, as_number, cause_of, format_duration, parse_time, read_text
-from keysarium_worker.sdk.wording import some_of
+from keysarium_worker.sdk import Process, as_number, cause_of, format_duration, parse_time, read_text, some_of
 
 _CLOCK_SKEW = 300
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be the year 5138

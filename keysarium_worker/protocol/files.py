@@ -136,18 +136,23 @@ def write_new(path: StrPath, data: bytes, *, sync: bool = False, mode: int = 0o6
         os.close(descriptor)
 
 
-def write_atomic(path: StrPath, data: bytes | str, *, sync: bool = False, mode: int = 0o666) -> None:
-    """Replace a file so that readers see all of the old one or all of the new. `sync` makes that last a power cut."""
+def write_atomic(path: StrPath, data: bytes | str, *, sync: bool = False, mode: int = 0o666) -> Signature:
+    """Replace a file so that readers see all of the old one or all of the new. `sync` makes that last a power cut.
+
+    Returns the signature of what was written. A later look could already be at someone else's change.
+    """
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}.tmp")
     try:
         write_new(temporary, encodable(data).encode() if isinstance(data, str) else data, sync=sync, mode=mode)
+        written = signature_of(os.stat(temporary))
         os.replace(temporary, path)
     except BaseException:
         remove_file(temporary)
         raise
     if sync:
         sync_folder(folder or ".")
+    return written
 
 
 def sync_folder(path: StrPath) -> None:

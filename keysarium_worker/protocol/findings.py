@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from keysarium_worker.protocol.counts import and_more
 from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.files import MIB, read_json
 from keysarium_worker.protocol.paths import WorkerFolder
@@ -74,7 +75,7 @@ def summary_of(findings: Findings) -> str:
     problems = sorted((finding for finding in findings.findings if finding.rank), key=lambda finding: -finding.rank)
     if problems:
         first = f"{problems[0].subject}: {problems[0].message}" if problems[0].subject else problems[0].message
-        return first + (f" (and {len(problems) - 1} more)" if len(problems) > 1 else "")
+        return first + and_more(problems)
     if findings.unchecked:
         return f"could not check {findings.unchecked[0].key or 'anything'}: {findings.unchecked[0].why}"
     return "no problems found" if findings.verdict == "ok" else f"the verdict is {findings.verdict}"

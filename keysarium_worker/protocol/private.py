@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from keysarium_worker.protocol.errors import KeysariumError, cause_of
-from keysarium_worker.protocol.files import MIB, StrPath, read_json, to_json, write_atomic
+from keysarium_worker.protocol.files import MIB, Signature, StrPath, read_json, to_json, write_atomic
 
 T = TypeVar("T")
 
@@ -26,5 +26,5 @@ def read_state(path: StrPath, parse: Callable[[dict[str, Any]], T], version: int
         raise DamagedState(f"{path} is damaged: {cause_of(error)}") from None
 
 
-def write_state(path: StrPath, content: dict[str, Any], version: int = 1) -> None:
-    write_atomic(path, to_json({"version": version, **content}), sync=True, mode=0o600)
+def write_state(path: StrPath, content: dict[str, Any], version: int = 1) -> Signature:
+    return write_atomic(path, to_json({"version": version, **content}), sync=True, mode=0o600)

@@ -55,9 +55,7 @@ def _settle_queues(catalog: Catalog) -> None:
             types[name] = replace(types[name], options=validate(Options, common, f"workers.{name}"))
     for each in types.values():
         if each.options.queue and catalog.config.cluster is None:
-            raise config_error(
-                project, f"workers.{each.name}.queue: needs a [cluster] table with name and redis_url_env"
-            )
+            raise config_error(project, f"workers.{each.name}.queue: needs a [cluster] table with redis_url_env")
 
 
 def describe(project: Project, config: Config, types: list[WorkerType]) -> dict[str, Description]:

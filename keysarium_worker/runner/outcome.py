@@ -1,7 +1,7 @@
 """How a job ended, from its exit and from what it told the runner."""
 
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from keysarium_worker.protocol.text import one_line
@@ -52,6 +52,13 @@ def outcome_of(code: int | None, reports: JobReports, ending: str | None, timeou
         return Outcome("failed", "crashed", f"killed by {_signal_name(-code)}")
     last_line = one_line(recent_log.strip().rpartition("\n")[2], 200)
     return Outcome("failed", "error", reports.failed or f"exit code {code}" + (last_line and f": {last_line}"), code)
+
+
+def with_confinement_hint(outcome: Outcome) -> Outcome:
+    if "permission denied" not in (outcome.error or "").lower():
+        return outcome
+    hint = "a job may write only to $OUTPUT_DIR/output, $TMPDIR, $STATE_DIR and its type's `writable`"
+    return replace(outcome, error=f"{outcome.error} ({hint})")
 
 
 def _signal_name(number: int) -> str:

@@ -21,7 +21,7 @@ from keysarium_worker.protocol.times import timestamp
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel
 from keysarium_worker.runner.children import Children
-from keysarium_worker.runner.outcome import JobReports, Outcome, outcome_of
+from keysarium_worker.runner.outcome import JobReports, Outcome, outcome_of, with_confinement_hint
 from keysarium_worker.runner.plan import UNCONFINED, Plan, isolation_of
 from keysarium_worker.runner.process import JobProcess, start_command
 from keysarium_worker.runner.progress import ProgressReader
@@ -99,7 +99,8 @@ class Supervision:
             job = self._restart(with_needs(self._plan, reports.needs))
             reports = self._watch(job, announce)
         fault_point("finish.exited")
-        return outcome_of(job.exit_code, reports, self._ending, self._timeout, self._recent_log())
+        outcome = outcome_of(job.exit_code, reports, self._ending, self._timeout, self._recent_log())
+        return with_confinement_hint(outcome) if self._status.isolation == "landlock" else outcome
 
     def _start(self) -> JobProcess:
         plan, status = self._plan, self._status

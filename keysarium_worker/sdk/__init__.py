@@ -2,6 +2,7 @@
 
 from keysarium_worker.config.model import Duration, Model, PositiveDuration, VariableName
 from keysarium_worker.config.workers import argument_list
+from keysarium_worker.protocol.counts import and_more, counted, some_of
 from keysarium_worker.protocol.errors import UnknownWorker, WorkerError, cause_of
 from keysarium_worker.protocol.files import keep_aside, read_bytes, read_json, read_text, to_json, write_atomic
 from keysarium_worker.protocol.findings import Finding, Findings
@@ -30,9 +31,11 @@ __all__ = [
     "VariableName",
     "WorkerError",
     "WorkerStatus",
+    "and_more",
     "argument_list",
     "as_number",
     "cause_of",
+    "counted",
     "decode",
     "format_duration",
     "keep_aside",
@@ -42,6 +45,7 @@ __all__ = [
     "read_json",
     "read_state",
     "read_text",
+    "some_of",
     "timestamp",
     "to_json",
     "worker",

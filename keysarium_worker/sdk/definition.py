@@ -164,6 +164,8 @@ def worker(function: Function | None = None, /, **needs: Any) -> Worker | Callab
 def as_worker(target: object) -> Worker:
     if isinstance(target, Worker):
         return target
+    if target is worker:
+        raise WorkerError("that is the @worker decorator; name the function that it decorates")
     if not callable(target):
         raise WorkerError(f"expected a function, not {quoted(type(target).__name__)}")
     return Worker(target)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.private import read_state, write_state
 from keysarium_worker.protocol.status import WorkerStatus
+from keysarium_worker.protocol.times import parse_time
 
 if TYPE_CHECKING:
     from keysarium_worker.config.daemon import DaemonSettings
@@ -24,10 +25,13 @@ class Breaker:
     @property
     def state(self) -> str:
         """`closed`, `open` or `half-open`."""
+        return self.state_at(time.time())
+
+    def state_at(self, moment: float) -> str:
         if self.opened_at is None:
             return "closed"
         # A clock that was set back must not lengthen the pause.
-        return "open" if -1 <= time.time() - self.opened_at < self.cooldown else "half-open"
+        return "open" if -1 <= moment - self.opened_at < self.cooldown else "half-open"
 
     @property
     def trial_at(self) -> float | None:
@@ -70,9 +74,11 @@ def count_result(breakers: dict[str, Breaker], status: WorkerStatus, settings: "
         return False
     breaker.failures += 1
     breaker.last_failure = status.worker_id
-    if breaker.state == "closed" and breaker.failures >= settings.breaker_threshold:
-        breaker.opened_at, breaker.cooldown = time.time(), settings.breaker_cooldown
-    elif breaker.state == "half-open":
+    failed_at = parse_time(status.completed_at) or time.time()  # a daemon may hear of it much later
+    if breaker.opened_at is None:
+        if breaker.failures >= settings.breaker_threshold:
+            breaker.opened_at, breaker.cooldown = failed_at, settings.breaker_cooldown
+    elif breaker.state_at(failed_at) == "half-open":
         longest = max(_LONGEST_COOLDOWN, settings.breaker_cooldown)
-        breaker.opened_at, breaker.cooldown = time.time(), min(2 * breaker.cooldown, longest)
+        breaker.opened_at, breaker.cooldown = failed_at, min(2 * breaker.cooldown, longest)
     return True

@@ -137,11 +137,11 @@ class Ledger:
             self._count(status)
 
     def _count(self, status: WorkerStatus) -> None:
-        before = self.breaker(status.type).state
+        before = self.breaker(status.type).opened_at
         if count_result(self.breakers, status, self.settings):
             self._breakers_are_behind = True
-            if (after := self.breaker(status.type).state) != before:
-                self.events.add(f"breaker-{after}", None, status.type)
+            if (opened := self.breaker(status.type).opened_at) != before:
+                self.events.add("breaker-closed" if opened is None else "breaker-open", None, status.type)
 
     def breaker(self, worker_type: str) -> Breaker:
         return self.breakers.get(worker_type) or Breaker()
@@ -167,8 +167,8 @@ class Ledger:
 
     def write_registry(self) -> None:
         lines = [entry.line for entry in sorted(self._entries.values(), key=lambda entry: entry.began)]
-        write_atomic(self._project.registry, registry_bytes(lines, self.settings.max_concurrent, self._extra))
-        self.registry_signature = signature(self._project.registry)
+        content = registry_bytes(lines, self.settings.max_concurrent, self._extra)
+        self.registry_signature = write_atomic(self._project.registry, content)
         self.registry_is_behind = False
 
 

@@ -55,6 +55,7 @@ class Overview:
         """The worker with this id, else this type's newest finished run, else the worker whose id starts so.
 
         With no name, the newest run of all. A failed run counts: an older, better one would say that all is well.
+        If none has finished yet, it is the one that is under way.
         """
         if name and is_folder_name(name) and os.path.isdir(self._project.worker(name).path):
             return self.status(name)
@@ -63,6 +64,8 @@ class Overview:
         if ran := [each for each in ran if each.reason not in ("rejected", "stale")]:
             # Ours come first, since an external worker's dates are often guessed.
             return max(reversed(ran), key=lambda each: (not each.external, each.completed_at or ""))
+        if unfinished := [each for each in candidates if not each.is_final and not each.external]:
+            return unfinished[0]
         if name is None:
             raise UnknownWorker("no worker has finished yet; try `keysarium-worker run health-check`")
         try:

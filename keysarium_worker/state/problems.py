@@ -90,7 +90,8 @@ class OpenProblems:
             return sorted([*self.fold, *standing_problems(self._project, [])], key=worst_first)
         problems = [*self.fold, *standing_problems(self._project, config.schedules)]
         types = _still_defined(self._project, config, {each.type for each in problems})
-        return sorted(filter(Watched.of(types, config.schedules).includes, problems), key=worst_first)
+        watched = Watched.of(types, config.schedules)
+        return sorted((each for each in problems if watched.includes(self._project, each)), key=worst_first)
 
 
 def take_run(project: Project, fold: Fold, status: WorkerStatus) -> None:
@@ -130,7 +131,10 @@ def _overdue_key(schedule: "Schedule") -> str:
 
 @dataclass(frozen=True, slots=True)
 class Watched:
-    """A problem whose type or schedule has left worker.toml is dropped, since no run could clear it."""
+    """A problem whose type or schedule has left worker.toml is dropped, since no run could clear it.
+
+    So is a failure whose folder was deleted: its cause is gone, and a type that was tried once must not stay red.
+    """
 
     types: list[str]
     schedule_keys: list[str]
@@ -140,7 +144,9 @@ class Watched:
         keys = [key for each in schedules for key in (failure_key(each.type, each.name), _overdue_key(each))]
         return cls(sorted(set(types)), keys)
 
-    def includes(self, problem: Problem) -> bool:
+    def includes(self, project: Project, problem: Problem) -> bool:
+        if problem.kind == "failure" and not project.worker(problem.worker_id or "").is_ours():
+            return False
         is_of_a_schedule = problem.kind in ("failure", "overdue") and problem.key != FAILED
         return problem.key in self.schedule_keys if is_of_a_schedule else problem.type in self.types
 

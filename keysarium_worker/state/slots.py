@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from keysarium_worker.protocol.files import Signature
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.private import read_state, write_state
 from keysarium_worker.protocol.status import WorkerStatus
@@ -55,8 +56,8 @@ def _parse(document: dict[str, Any]) -> dict[str, Slot]:
     return slots
 
 
-def write_slots(project: Project, slots: dict[str, Slot]) -> None:
-    write_state(slots_path(project), {"slots": slots})
+def write_slots(project: Project, slots: dict[str, Slot]) -> Signature:
+    return write_state(slots_path(project), {"slots": slots})
 
 
 def last_attempt(project: Project, worker_id: str | None) -> WorkerStatus | None:

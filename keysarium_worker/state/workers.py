@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keysarium_worker.protocol import locks
+from keysarium_worker.protocol.counts import some_of
 from keysarium_worker.protocol.errors import UnknownWorker
 from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.status import WorkerStatus, read_status
@@ -91,5 +92,4 @@ def resolve_id(project: Project, prefix: str) -> str:
         return matches[0]
     if not matches or not prefix:
         raise UnknownWorker(f"no worker has the id {quoted(prefix)}")
-    more = f" and {len(matches) - 5} more" if len(matches) > 5 else ""
-    raise UnknownWorker(f"{quoted(prefix)} starts several ids: {', '.join(matches[:5])}{more}")
+    raise UnknownWorker(f"{quoted(prefix)} starts several ids: {some_of(matches, 5)}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keysarium_worker.client import Client
+from keysarium_worker.protocol.counts import counted
 from keysarium_worker.protocol.errors import ConfigError
 from keysarium_worker.state.problems import Problem
 from keysarium_worker.state.registry import LISTED_FOR
@@ -15,7 +16,7 @@ from keysarium_worker.web import plots
 from keysarium_worker.web.history import History, Run
 from keysarium_worker.web.type_list import Listed
 from keysarium_worker.web.view import LiveView
-from keysarium_worker.web.wording import SEVERITY_TONES, counted, relative
+from keysarium_worker.web.wording import SEVERITY_TONES, relative
 
 STRIP_LENGTH = 30
 _READINGS = 60

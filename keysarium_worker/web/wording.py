@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup, escape
 
+from keysarium_worker.protocol.counts import counted
 from keysarium_worker.protocol.files import to_json
 from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.text import one_line
@@ -42,10 +43,6 @@ def elapsed(status: WorkerStatus) -> str:
     started = parse_time(status.started_at)
     seconds = round(time.time() - started) if started and status.is_active else status.run_seconds
     return "" if seconds is None else format_duration(seconds) if seconds else "0s"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def size(count: int) -> str:

@@ -143,6 +143,14 @@ def test_watch_is_a_live_table(site):
     assert "VERDICT" in on_terminal(site, "status", "--watch", until=has_completed)
 
 
+def test_status_fits_a_narrow_terminal(site):
+    site.configure(shell_worker("a-long-name", "echo a long story of what went wrong here, and why; exit 1"))
+    site.cli("run", "a-long-name", expect=1)
+    lines = on_terminal(site, "status", env={"COLUMNS": "80", "NO_COLOR": "1"}).splitlines()
+    assert max(map(len, lines)) == 80 and "exit code 1" in lines[-1]
+    assert site.cli("logs", "a-long-name").stdout.startswith("a long story")
+
+
 def test_the_project_is_found_in_the_stated_order(site):
     other = site.base / "other"
     (other / "deep").mkdir(parents=True)

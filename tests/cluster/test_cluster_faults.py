@@ -140,3 +140,15 @@ def test_a_stop_that_cannot_reach_the_node_ends_as_lost_and_is_carried_out_later
     assert "could not be confirmed" in site.wait("w")["error"]
     hosts.start_redis()
     eventually(lambda: not is_alive(pid))
+
+
+def test_doctor_tries_redis(site, hosts):
+    site.configure(cluster_table(), GATED_ON_QUEUE)
+
+    def checkup(**options):
+        return next(each for each in site.cli_json("doctor", **options)["checks"] if each["name"] == "cluster")
+
+    assert checkup()["status"] == "ok"
+    assert "no usable Redis URL" in checkup(env={"TEST_REDIS": "garbage"}, expect=1)["message"]
+    hosts.kill_redis()
+    assert checkup(expect=1)["message"] == "Redis: it cannot be reached"

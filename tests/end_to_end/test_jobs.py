@@ -177,6 +177,8 @@ def test_a_job_writes_only_where_it_may(site):
     assert (status["status"], status["isolation"]) == ("completed", "landlock")
     assert (site.workers / "w/worker.log").read_text().split() == [name for name in attempts if name.startswith("may-")]
     assert (site.root / "README.md").read_text() == "original"
+    site.configure(shell_worker("try", "echo x > README.md"))
+    assert "may write only to" in site.run("try", "hinted")["error"]
 
 
 def test_isolation_off_says_so_and_require_refuses_to_run_without_it(site):

@@ -87,7 +87,7 @@ def test_failures_of_python_workers_name_their_cause(site):
         "tasks.py",
         """
         import sys
-        from keysarium_worker.sdk import WorkerError
+        from keysarium_worker.sdk import WorkerError, worker
         def raises(): return {}["key"]
         def explains(): raise WorkerError("set url first")
         def exits(): sys.exit(3)
@@ -95,7 +95,16 @@ def test_failures_of_python_workers_name_their_cause(site):
         """,
     )
     site.write("broken.py", "def (")
-    targets = ["tasks:raises", "tasks:explains", "tasks:exits", "tasks:absent", "tasks:number", "nowhere:f", "broken:f"]
+    targets = [
+        "tasks:raises",
+        "tasks:explains",
+        "tasks:exits",
+        "tasks:absent",
+        "tasks:worker",
+        "tasks:number",
+        "nowhere:f",
+        "broken:f",
+    ]
     site.configure(*(python_worker(f"t{number}", target) for number, target in enumerate(targets)))
     site.serve()
 
@@ -107,6 +116,7 @@ def test_failures_of_python_workers_name_their_cause(site):
         "set url first",
         "exit code 3",
         "has no 'absent'",
+        "name the function",
         "expected a function",
         "No module",
         "Syntax",

@@ -54,11 +54,12 @@ def test_the_config_is_reloaded_and_a_mistake_keeps_the_last_good_one(site):
     site.configure(QUICK)
     assert site.run("quick", "at-once")["status"] == "completed"
 
-    site.configure(QUICK, "retries = -1")
+    site.configure(QUICK, "retries = -1", shell_worker("new", "true"))
 
     assert site.run("quick", "still")["status"] == "completed"
+    assert "worker.toml is not in use" in site.run("new", "new")["error"]
     await_rescans(site)
-    (line,) = [json.loads(line) for line in site.log().splitlines() if "mistake" in line]
+    (line,) = [json.loads(line) for line in site.log().splitlines() if "has a mistake" in line]
     assert "worker.toml: workers.quick.retries: expected" in line["error"]
     assert "workers.quick.retries" in site.cli("serve", expect=2).stderr
 
@@ -127,11 +128,15 @@ def test_old_entries_leave_and_old_folders_are_deleted(site):
     eventually(lambda: site.registry() == {})
 
 
-def test_a_finding_stays_open_when_its_folder_is_pruned(site):
+def test_a_finding_outlasts_its_folder_and_a_failure_does_not(site):
     findings = '{"findings": [{"key": "disk", "severity": "warning", "message": "low"}]}'
-    site.configure(shell_worker("check", f"echo '{findings}' > $OUTPUT_DIR/output/findings.json"))
+    site.configure(
+        shell_worker("check", f"echo '{findings}' > $OUTPUT_DIR/output/findings.json"), shell_worker("bad", "false")
+    )
     site.cli("run", "check", "--id", "w")
-    assert site.cli_json("prune", "--older-than", "0")["deleted"] == ["w"]
+    site.cli("run", "bad", "--id", "x", expect=1)
+    assert [problem.key for problem in open_problems(Project(site.root))] == ["failed", "disk"]
+    assert site.cli_json("prune", "--older-than", "0")["deleted"] == ["w", "x"]
     assert [problem.key for problem in open_problems(Project(site.root))] == ["disk"]
 
 

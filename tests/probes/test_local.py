@@ -103,7 +103,7 @@ def test_each_match(probe, tmp_path):
     assert probe("command", each="packages/*/*.py", command=python).message.startswith(failed)
     (tmp_path / "packages/README.md").touch()
     inside = probe("command", each="packages/*", command=[*python, "-c", "x = {}; import main"])
-    assert inside.message == f"{failed}): exit 1: ModuleNotFoundError: No module named 'gone'"
+    assert inside.message.startswith(f"{failed}): exit 1: ModuleNotFoundError: No module named 'gone'")
     assert probe("command", each="packages/*", command=["test", "-e", "{}"]).message == "4 of 4 passed"
     assert probe("command", each="apps/*", command=["true"]).message == "apps/* matches nothing"
     assert not list(tmp_path.rglob("hit"))

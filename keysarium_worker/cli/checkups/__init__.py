@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from keysarium_worker.alerts.launch import check_alerts
 from keysarium_worker.cli.checkups.checkup import Checkup
+from keysarium_worker.cli.checkups.cluster import check_cluster
 from keysarium_worker.cli.checkups.machine import check_folder, check_isolation
 from keysarium_worker.cli.checkups.service import check_service
 from keysarium_worker.cli.checkups.settings import check_channels, check_secrets, check_types
@@ -29,6 +30,9 @@ def examine(project: Project) -> Iterator[Checkup]:
         yield from check_types(catalog)
         if not has_service:
             yield from check_secrets(catalog)
+        # A service has the URL in its own environment file, which this shell need not share.
+        if (cluster := catalog.config.cluster) and (not has_service or cluster.redis_url_env in os.environ):
+            yield from check_cluster(cluster)
         yield from check_channels(catalog)
     except ConfigError as error:
         yield Checkup("config", "fail", str(error), "Correct that key. A running daemon keeps its last good settings.")

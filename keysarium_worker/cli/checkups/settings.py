@@ -20,13 +20,19 @@ def check_types(catalog: Catalog) -> Iterator[Checkup]:
         if error := described[name].error:
             yield Checkup(f"type {name}", "fail", error, "Mend its code, or its table in worker.toml.")
         elif each.command and not _can_find(catalog.project, each, each.command[0]):
-            fix = "Install it, make it executable, or give its full path."
-            yield Checkup(f"type {name}", "fail", f"the program {each.command[0]} is not found", fix)
+            yield _missing_program(catalog.project, name, each.command[0])
         else:
             sound.append(name)
         yield from (_noted(f"type {name}", note) for note in described[name].notes)
     if sound:
         yield Checkup("types", "ok", ", ".join(sound))
+
+
+def _missing_program(project: Project, name: str, program: str) -> Checkup:
+    if "/" in program and os.path.exists(os.path.join(project.root, program)):
+        return Checkup(f"type {name}", "fail", f"the program {program} is not executable", "Run chmod +x on it.")
+    fix = "Give each argument as its own item of the list." if " " in program else "Install it, or give its full path."
+    return Checkup(f"type {name}", "fail", f"the program {program} is not found", fix)
 
 
 def _noted(name: str, note: str) -> Checkup:

@@ -10,6 +10,7 @@ from keysarium_worker.alerts.silences import Silence, read_silences, set_silence
 from keysarium_worker.cli import options
 from keysarium_worker.cli.output import coloured, echo, print_json, say, warn
 from keysarium_worker.cli.wording import relative
+from keysarium_worker.protocol.counts import counted
 from keysarium_worker.protocol.errors import ConfigError, KeysariumError
 from keysarium_worker.protocol.ids import normal_type
 from keysarium_worker.protocol.paths import Project
@@ -130,7 +131,7 @@ def send(project: Project, as_json: bool) -> int:
     if as_json:
         print_json({"sent": sent, "channels": channels})
     else:
-        say(f"Sent {sent} message{'' if sent == 1 else 's'}.")
+        say(f"Sent {counted(sent, 'message')}.")
         _warn_of_waiting(channels)
     return options.FAILED if any(each.error for each in channels) else 0
 

@@ -4,19 +4,25 @@ from keysarium_worker.cli import options
 from keysarium_worker.cli.follow import stream_log
 from keysarium_worker.cli.output import print_json, print_log
 from keysarium_worker.client import Client
+from keysarium_worker.protocol.errors import UnknownWorker
 from keysarium_worker.protocol.log import LogFollower
 from keysarium_worker.protocol.paths import Project
 
 
 @click.command("logs")
-@click.argument("worker_id", metavar="ID")
+@click.argument("worker_id", metavar="ID_OR_TYPE")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the worker ends.")
 @options.json_option
 @options.with_project
 def command(project: Project, worker_id: str, follow: bool, as_json: bool) -> None:
-    """Print what a worker's job wrote to stdout and stderr."""
+    """Print what a worker's job wrote to stdout and stderr. For a type, its newest run's."""
     client = Client(project.root)
-    worker_id = client.status(worker_id).worker_id
+    try:
+        worker_id = client.status(worker_id).worker_id
+    except UnknownWorker:
+        if not worker_id.strip() or not (runs := client.workers(worker_id)):
+            raise
+        worker_id = runs[-1].worker_id
     if follow and not as_json:
         stream_log(project, client, worker_id)
         return

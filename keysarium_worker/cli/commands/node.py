@@ -35,7 +35,7 @@ def command(project: Project, asked: tuple[str, ...], max_concurrent: int | None
 
     catalog = load_catalog(project)
     if (settings := catalog.config.cluster) is None:
-        raise config_error(project, "a node needs a [cluster] table with name and redis_url_env")
+        raise config_error(project, "a node needs a [cluster] table with redis_url_env")
     queues = _queues(catalog, asked)
     check_isolation(catalog)
     redis_url(settings.redis_url_env)

@@ -2,6 +2,7 @@ import click
 
 from keysarium_worker.cli import options
 from keysarium_worker.cli.output import print_json, say, warn
+from keysarium_worker.protocol.counts import counted
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.state.ledger import update_offline
 from keysarium_worker.state.retention import delete_workers, expired_workers
@@ -26,6 +27,4 @@ def command(project: Project, older_than: float | None, dry_run: bool, as_json: 
         return print_json({"deleted": expired, "dry_run": dry_run})
     if dry_run and expired:
         say("\n".join(expired))
-    return say(
-        f"{'Would delete' if dry_run else 'Deleted'} {len(expired)} worker folder{'' if len(expired) == 1 else 's'}."
-    )
+    return say(f"{'Would delete' if dry_run else 'Deleted'} {counted(len(expired), 'worker folder')}.")

@@ -28,7 +28,7 @@ def command(project: Project, as_json: bool) -> None:
         return print_json({"daemon_running": is_served, "schedules": listed})
     if not schedules:
         return say(f"No schedules. Add a [[schedules]] table to {project.config}.")
-    echo(table(("SCHEDULE", "WHEN", "LAST RUN", "RESULT", "VERDICT", "NEXT RUN"), map(_row, schedules)))
+    echo(table(("SCHEDULE", "WHEN", "LAST RUN", "RESULT", "VERDICT", "NEXT RUN"), map(_row, schedules), ("LAST RUN",)))
     return None if is_served else warn("no daemon is running, so nothing is started")
 
 
@@ -38,7 +38,7 @@ def _row(schedule: ScheduleState) -> tuple[str | None, ...]:
         "overdue" if schedule.overdue else "",
         "" if schedule.breaker == "closed" else f"breaker {schedule.breaker}",
     ]
-    next_run = ", ".join(filter(None, (f"{schedule.next_run[:19]}Z ({relative(schedule.next_run)})", *notes)))
+    next_run = ", ".join(filter(None, (*notes, relative(schedule.next_run), f"{schedule.next_run[:19]}Z")))
     if last is None:
         return schedule.name, schedule.rhythm, "never", None, None, next_run
     return schedule.name, schedule.rhythm, relative(last.requested_at), state_of(last), last.verdict, next_run

@@ -82,7 +82,7 @@ def _all(project: Project, client: Client, show_all: bool) -> str:
         (each.worker_id, each.type, state_of(each), each.verdict, elapsed_of(each), detail_of(each)) for each in workers
     ]
     return "\n".join(lines) + (
-        "\n\n" + table(("ID", "TYPE", "STATUS", "VERDICT", "TIME", "DETAIL"), rows) if rows else ""
+        "\n\n" + table(("ID", "TYPE", "STATUS", "VERDICT", "TIME", "DETAIL"), rows, ("TYPE", "TIME")) if rows else ""
     )
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from keysarium_worker.sdk import one_line
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import counted, one_line
 from keysarium_worker.workers.agent_health.health import Dimension, Health, Issue
 from keysarium_worker.workers.agent_health.replies import BrokenFlows
 from keysarium_worker.workers.agent_health.settings import EVERY_AGENT

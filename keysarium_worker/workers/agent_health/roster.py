@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 
-from keysarium_worker.sdk.wording import some_of
+from keysarium_worker.sdk import some_of
 from keysarium_worker.workers.agent_health.replies import Agent, Failure
 from keysarium_worker.workers.agent_health.settings import EVERY_AGENT
 

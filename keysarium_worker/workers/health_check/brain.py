@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from keysarium_worker.sdk import Finding, as_number, parse_time, timestamp
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, as_number, counted, parse_time, timestamp
 from keysarium_worker.workers.health_check.disk import entries, files_below, why
 from keysarium_worker.workers.health_check.documents import fields_of, is_json_name, read_document
 from keysarium_worker.workers.health_check.outcome import Outcome, Scope

@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from keysarium_worker.sdk import Finding, one_line, read_text
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, counted, one_line, read_text
 from keysarium_worker.workers.health_check.disk import entries, files_below, is_folder, why
 from keysarium_worker.workers.health_check.frontmatter import split_frontmatter
 from keysarium_worker.workers.health_check.outcome import Outcome, Scope

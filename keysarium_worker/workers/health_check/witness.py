@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from keysarium_worker.sdk import Finding, as_number, one_line, parse_time
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, as_number, counted, one_line, parse_time
 from keysarium_worker.workers.health_check.artifacts import Artifact, project_parts, read_artifact
 from keysarium_worker.workers.health_check.disk import entries, why
 from keysarium_worker.workers.health_check.documents import fields_of, is_json_name, read_document

@@ -4,8 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
-from keysarium_worker.sdk import Finding, WorkerStatus, format_duration, parse_time
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, WorkerStatus, counted, format_duration, parse_time
 from keysarium_worker.workers.health_check.disk import entries, why
 from keysarium_worker.workers.health_check.outcome import Outcome, Scope
 

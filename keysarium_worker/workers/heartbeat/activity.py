@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from keysarium_worker.sdk import Finding, WorkerStatus, format_duration, parse_time
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, WorkerStatus, counted, format_duration, parse_time
 from keysarium_worker.workers.heartbeat.observations import Observations
 
 RECENT = 24 * 3600

@@ -5,8 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from keysarium_worker.sdk import Context, Finding, WorkerStatus, format_duration, read_json
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Context, Finding, WorkerStatus, counted, format_duration, read_json
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
 from keysarium_worker.workers.heartbeat.settings import Required
 from keysarium_worker.workers.heartbeat.skills import APPROVALS

@@ -7,8 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
-from keysarium_worker.sdk import Context, Finding, timestamp
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Context, Finding, counted, timestamp
 from keysarium_worker.workers.heartbeat import digest
 from keysarium_worker.workers.heartbeat.changes import Changes, compare, read_problems, write_problems
 from keysarium_worker.workers.heartbeat.inspection import Inspection

@@ -9,8 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from keysarium_worker.sdk import Context, DamagedState, Finding, WorkerStatus, keep_aside
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Context, DamagedState, Finding, WorkerStatus, counted, keep_aside
 from keysarium_worker.workers.heartbeat import activity, artifacts, leaks, machinery, permissions, services
 from keysarium_worker.workers.heartbeat.compose import compose_files
 from keysarium_worker.workers.heartbeat.detection import Detector

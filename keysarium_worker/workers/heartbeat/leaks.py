@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from keysarium_worker.sdk import Context, Finding, WorkerError, decode
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Context, Finding, WorkerError, counted, decode
 from keysarium_worker.workers.heartbeat.detection import Detector, Secret
 from keysarium_worker.workers.heartbeat.digest import DIGEST_SUFFIX
 from keysarium_worker.workers.heartbeat.git_files import list_files

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 
-from keysarium_worker.sdk import Finding, ProcessTable
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, ProcessTable, counted
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations
 from keysarium_worker.workers.heartbeat.settings import Settings
 

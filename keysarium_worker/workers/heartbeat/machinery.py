@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from keysarium_worker.sdk import Context, Finding, format_duration
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Context, Finding, counted, format_duration
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations
 from keysarium_worker.workers.heartbeat.tree import WORKERS, names_in
 

@@ -4,8 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from keysarium_worker.probes import Probe, ProbeResult, run_probes
-from keysarium_worker.sdk import Context, Finding
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Context, Finding, counted
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations
 
 PING_PATIENCE = 10

@@ -7,8 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from keysarium_worker.sdk import DamagedState, Finding, one_line, read_bytes, read_state, to_json, write_atomic
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import DamagedState, Finding, counted, one_line, read_bytes, read_state, to_json, write_atomic
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
 from keysarium_worker.workers.heartbeat.tree import names_in
 

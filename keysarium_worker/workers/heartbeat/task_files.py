@@ -8,8 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from keysarium_worker.sdk import Finding, as_number, format_duration, one_line, parse_time, read_text
-from keysarium_worker.sdk.wording import counted
+from keysarium_worker.sdk import Finding, as_number, counted, format_duration, one_line, parse_time, read_text
 from keysarium_worker.workers.heartbeat.observations import Gap, Note, Observations, reason
 from keysarium_worker.workers.heartbeat.settings import TaskFile
 

@@ -9,8 +9,7 @@ from typing import Any
 import orjson
 
 from keysarium_worker.probes.local import moment_of
-from keysarium_worker.sdk import WorkerStatus, as_number, read_text
-from keysarium_worker.sdk.wording import and_more
+from keysarium_worker.sdk import WorkerStatus, and_more, as_number, read_text
 from keysarium_worker.workers.observer.assessment import Assessment
 from keysarium_worker.workers.observer.runs import ended
 from keysarium_worker.workers.observer.settings import Thresholds

@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from keysarium_worker.sdk import Finding, timestamp
-from keysarium_worker.sdk.wording import and_more
+from keysarium_worker.sdk import Finding, and_more, timestamp
 from keysarium_worker.workers.observer.assessment import Assessment
 from keysarium_worker.workers.observer.breakers import Breaker, Probed, judge_probes
 from keysarium_worker.workers.observer.configs import judge_configs, judge_types

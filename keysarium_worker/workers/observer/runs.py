@@ -12,12 +12,12 @@ from keysarium_worker.sdk import (
     Overview,
     UnknownWorker,
     WorkerStatus,
+    and_more,
     as_number,
     cause_of,
     format_duration,
     parse_time,
 )
-from keysarium_worker.sdk.wording import and_more
 from keysarium_worker.workers.observer.assessment import Assessment, Mark
 from keysarium_worker.workers.observer.settings import Thresholds
 

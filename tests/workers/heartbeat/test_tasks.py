@@ -166,7 +166,7 @@ def test_attempts_at_their_limit_are_a_retry_loop(tmp_path):
     [
         ('{"tasks": [\n{"id": 1,}\n]}', {}, "it is not JSON"),
         ('{"tasks": [\n{"id": 1, "status": "done"}\n', {}, "not JSON"),
-        ("[" * 100_000, {}, "recursion"),
+        ("[" * 100_000, {}, "RecursionError"),
         ("", {}, "it is empty"),
         ("7", {}, "no list of tasks"),
         ({"tasks": []}, {"list_key": "work"}, "nothing under 'work'"),
