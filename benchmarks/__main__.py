@@ -18,13 +18,15 @@ def main(wanted: list[str]) -> int:
     if unknown := set(wanted) - set(names):
         sys.exit(f"no such benchmark: {', '.join(unknown)}; there are: {', '.join(names)}")
     rows: list[Row] = []
-    for name in wanted or names:
-        print(f"measuring {name} ...", file=sys.stderr, flush=True)
-        with tempfile.TemporaryDirectory(prefix="kw-bench-") as scratch:
-            (home := Path(scratch, "home")).mkdir()
+    # Nothing is deleted until the end: for minutes after a mass deletion, ext4 is slow to make new files.
+    with tempfile.TemporaryDirectory(prefix="kw-bench-") as base:
+        for name in wanted or sorted(names, key=lambda name: name != "peers"):
+            print(f"measuring {name} ...", file=sys.stderr, flush=True)
+            (home := Path(base, name, "home")).mkdir(parents=True)
             os.environ.update(HOME=str(home), CLAUDE_CONFIG_DIR=str(home / ".claude"))
             os.environ.pop("KEYSARIUM_PROJECT", None)
-            rows += import_module(f"{cases.__name__}.{name}").measure(Path(scratch).resolve())
+            os.sync()
+            rows += import_module(f"{cases.__name__}.{name}").measure(home.parent.resolve())
     print(f"\n{os.cpu_count()} cores, {platform.system()} {platform.release()}, Python {platform.python_version()}\n")
     words = {True: "yes", False: "NO", None: "skipped"}
     print(

@@ -36,6 +36,7 @@ _RESCAN = 1
 _FULL_RESCAN = 60
 _POLL = 0.1
 _REGISTRY_LAG = 0.1
+_LONG_REGISTRY = 1000  # from here on, writing it would take a real share of a burst
 _INTAKE_SLICE = 0.02
 _SHORT_QUEUE = 200  # up to here, stops of queued workers are looked for at every poll, not just at the rescan
 
@@ -237,7 +238,8 @@ class Daemon:
             self._registry_at = now + _REGISTRY_LAG * 2  # stands if the write fails
             self._write_registry()
         elif self._ledger.registry_is_behind:
-            self._registry_at = min(self._registry_at, now + _REGISTRY_LAG)
+            lag = _REGISTRY_LAG * (2 if self._ledger.listed_count > _LONG_REGISTRY else 1)
+            self._registry_at = min(self._registry_at, now + lag)
 
     def _write_registry(self) -> None:
         if self._survey.merge_registry():

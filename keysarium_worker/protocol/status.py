@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any
 
 from keysarium_worker.protocol.files import MIB, read_json, to_json, write_atomic
@@ -88,10 +89,11 @@ class WorkerStatus:
         return _between(self.not_before or self.requested_at, self.started_at)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _KEYS} | self.extra
+        return dict(zip(_KEYS, _values_of(self), strict=True)) | self.extra
 
 
 _KEYS = tuple(each.name for each in fields(WorkerStatus) if each.name != "extra")
+_values_of = attrgetter(*_KEYS)
 _KINDS = {each.name: each.type for each in fields(WorkerStatus)}
 _TEXT_KEYS = frozenset(name for name, kind in _KINDS.items() if kind in (str, str | None))
 _WHOLE_KEYS = frozenset(name for name, kind in _KINDS.items() if kind in (int, int | None))
@@ -120,7 +122,7 @@ def as_number(value: object) -> float | None:
 
 
 def as_whole(value: object) -> int | None:
-    number = as_number(value)
+    number = value if type(value) is int else as_number(value)
     return None if number is None or abs(number) > 2**53 else int(number)
 
 

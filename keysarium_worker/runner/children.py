@@ -9,17 +9,18 @@ from keysarium_worker.runner import linux
 from keysarium_worker.runner.process import JobProcess, start_interpreter
 
 # After each fork the runner pays again for every page that it writes. In a burst, several forks share that cost.
-_BATCH = 8
+_BATCH = 16
 
 
 class Children:
     def __init__(self) -> None:
         self.job: JobProcess | None = None
+        self._job_is_gone = False
         self._spares: list[JobProcess] = []
         self._lifeline = linux.Lifeline() if linux.is_available() else None
 
     def adopt(self, job: JobProcess) -> JobProcess:
-        self.job = job
+        self.job, self._job_is_gone = job, False
         if self._lifeline:
             self._lifeline.tie(job.pid)
         return job
@@ -64,10 +65,12 @@ class Children:
 
     def job_lives(self) -> bool:
         """Whether the job, or anything that it started, may still be alive."""
+        if self.job is None or self._job_is_gone:
+            return False
         self.collect()
-        if self.job is None or self.job.exit_code is None:
-            return self.job is not None
-        return bool(self._descendants()) if linux.is_available() else _group_lives(self.job.pid)
+        if self.job.exit_code is not None:
+            self._job_is_gone = not (self._descendants() if linux.is_available() else _group_lives(self.job.pid))
+        return not self._job_is_gone
 
     def signal_all(self, number: signal.Signals) -> None:
         """Each of the job's processes gets the signal once."""

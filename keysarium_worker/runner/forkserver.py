@@ -6,14 +6,18 @@ import signal
 from contextlib import suppress
 
 from keysarium_worker.config.daemon import DaemonSettings
-from keysarium_worker.runner import runner, spawn
+from keysarium_worker.runner import job, runner, spawn
 from keysarium_worker.runner.channel import Channel
 
 
 def warm_up() -> None:
-    """pydantic loads most of itself on first use. Frozen, the result is shared by every fork, and never copied."""
+    """pydantic loads most of itself on first use, and Python rewrites code as it warms. Every fork shares that.
+
+    There is no collection before the freeze: the holes that it left would scatter each fork's writes over more pages.
+    """
     DaemonSettings.model_validate({})
-    gc.collect()
+    for _ in range(10):
+        job.rehearse()
     gc.freeze()
 
 

@@ -20,7 +20,8 @@ from keysarium_worker.protocol.record import TOKEN_VARIABLE
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel
 from keysarium_worker.runner.confinement import Order, confine, devices
-from keysarium_worker.runner.plan import Plan
+from keysarium_worker.runner.plan import Plan, project_at
+from keysarium_worker.runner.spawn import raw_signal
 from keysarium_worker.sdk.context import Context, Stopped
 from keysarium_worker.sdk.definition import Worker
 from keysarium_worker.sdk.processes import ProcessTable, snapshot
@@ -28,10 +29,15 @@ from keysarium_worker.sdk.processes import ProcessTable, snapshot
 _IDLE_BEFORE_REHEARSAL = 0.01
 
 
-def main(channel: Channel, *, may_idle: bool = False) -> None:
-    _prepare_interpreter()
+def main(channel: Channel) -> None:
+    prepare_interpreter()
+    wait_and_run(channel, may_idle=False)
+
+
+def wait_and_run(channel: Channel, *, may_idle: bool) -> None:
+    _raise_on_sigterm()
     if may_idle and not select.select([channel], (), (), _IDLE_BEFORE_REHEARSAL)[0]:
-        _rehearse()
+        rehearse()
     if (message := channel.wait_for_one()) is None:
         return
     plan, job_pid, was_stopped = Plan(**message["plan"]), os.getpid(), False
@@ -54,14 +60,14 @@ def main(channel: Channel, *, may_idle: bool = False) -> None:
     _leave(code, was_stopped)
 
 
-def _rehearse() -> None:
+def rehearse() -> None:
     """The first write to each page after a fork costs a copy, and a start writes hundreds. Pay for them while idle."""
 
     def example(ctx: Context, params: dict[str, str]) -> None:
         pass
 
     with suppress(Exception):
-        os.environ.update({TOKEN_VARIABLE: ""})
+        os.environ.update({name: os.environ[name] for name in ("PATH",) if name in os.environ})
         linux.rehearse_restriction(devices())
         read_json(__file__, 1 << 16)
     with suppress(Exception):
@@ -103,7 +109,7 @@ def load(plan: Plan) -> Worker:
 
 
 def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> None:
-    project = Project(plan.root)
+    project = project_at(plan.root)
     folder = WorkerFolder(plan.folder)
     _take_name(plan)
     worker = load(plan)
@@ -126,18 +132,23 @@ def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> 
     worker.run(Context(project, folder, plan.type, project.type_state(plan.type), table), params, settings)
 
 
-def _prepare_interpreter() -> None:
-    def stop(number: int, _frame: object) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: None)  # a second one must not cut the clean-up short
-        raise Stopped(128 + number)
-
-    signal.signal(signal.SIGTERM, stop)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+def prepare_interpreter() -> None:
+    """Undo what a job must not inherit from the daemon. A runner does it once, for all its forks."""
     atexit._clear()
     sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     sys.stderr = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None  # it may remember the daemon's TMPDIR
+
+
+def _stop(number: int, _frame: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # a second one must not cut the clean-up short
+    raise Stopped(128 + number)
+
+
+def _raise_on_sigterm() -> None:
+    raw_signal.signal(raw_signal.SIGTERM, _stop)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
 def _take_name(plan: Plan) -> None:

@@ -1,6 +1,7 @@
 """All that a runner needs to run one worker. It never reads worker.toml itself."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from keysarium_worker.catalog.catalog import Catalog
@@ -13,6 +14,8 @@ from keysarium_worker.runner import linux
 UNCONFINED = (
     'isolation is "require", but this system has no Landlock (Linux 5.13 or newer); set "auto" to run unconfined'
 )
+
+project_at = lru_cache(maxsize=1)(Project)  # a runner resolves the paths once, and its jobs inherit them
 
 
 @dataclass(slots=True)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable
+from functools import cache
 
 from keysarium_worker.protocol.errors import WorkerError
 from keysarium_worker.runner import job, linux, spawn
@@ -53,7 +54,7 @@ def start_interpreter(*, may_idle: bool = False) -> JobProcess:
 
     def become_job(channel: Channel) -> None:
         linux.die_with(runner)
-        job.main(channel, may_idle=may_idle)
+        job.wait_and_run(channel, may_idle=may_idle)
 
     try:
         if linux.is_available():
@@ -63,9 +64,14 @@ def start_interpreter(*, may_idle: bool = False) -> JobProcess:
         theirs.close()
 
 
+@cache
+def _own_environment() -> dict[bytes, bytes]:
+    return dict(os.environb)
+
+
 def start_command(command: list[str], root: str, hidden: list[str], order: Order) -> JobProcess:
     """Raises WorkerError if it cannot be started."""
-    environment = dict(os.environb)
+    environment = dict(_own_environment())
     for name in hidden:
         environment.pop(os.fsencode(name), None)
     environment |= {os.fsencode(name): os.fsencode(value) for name, value in order.variables.items()}

@@ -4,23 +4,21 @@ import os
 import select
 import signal
 from contextlib import suppress
-from functools import lru_cache
 
 from keysarium_worker.protocol.errors import cause_of
 from keysarium_worker.protocol.faults import fault_point
-from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.protocol.paths import WorkerFolder
 from keysarium_worker.protocol.status import read_status
-from keysarium_worker.runner import linux
+from keysarium_worker.runner import job, linux
 from keysarium_worker.runner.channel import Channel, Message
 from keysarium_worker.runner.children import Children
 from keysarium_worker.runner.confinement import devices
-from keysarium_worker.runner.plan import Plan
+from keysarium_worker.runner.plan import Plan, project_at
 from keysarium_worker.runner.remote import become_relay
 from keysarium_worker.runner.supervision import Senses, Supervision
 from keysarium_worker.runner.wakeup import Wakeup
 
 _SURPLUS_LINGERS = 1
-_project_at = lru_cache(maxsize=1)(Project)
 
 
 def main(channel: Channel) -> None:
@@ -29,6 +27,7 @@ def main(channel: Channel) -> None:
     if linux.is_available():
         linux.become_subreaper()
         linux.move_environment()
+        job.prepare_interpreter()
         linux.landlock_abi(), devices()  # looked up once here, and inherited by every job
         with suppress(OSError):  # past the user's inotify limit, stops are polled for
             watch = linux.FolderWatch()
@@ -66,7 +65,7 @@ def _run(message: Message, channel: Channel, senses: Senses, children: Children)
     plan, lock = Plan(**message["plan"]), channel.descriptors.pop()
     fault_point("start.received")
     try:
-        project = _project_at(plan.root)
+        project = project_at(plan.root)
         status = read_status(WorkerFolder(plan.folder))
         if status is None:
             return f"the status.json of {plan.worker_id} cannot be read"

@@ -10,8 +10,10 @@ from typing import Any
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel
 
-_RESET = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD)
-_CHANNEL = 3
+# `signal` turns every result into an enum, which in a fresh fork costs some sixty page copies.
+raw_signal: Any = sys.modules["_signal"]
+_RESET = tuple(map(int, (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGCHLD)))
+_MOST_IN_A_RUNNER = 255
 
 Role = Callable[[Channel], None]
 
@@ -19,22 +21,22 @@ Role = Callable[[Channel], None]
 def fork(role: Role, channel: Channel, title: str, output: int | None = None) -> int:
     """Run `role` in a child that has its own session, and no descriptor but `channel` and `output`."""
     # Held back until the child has dropped the parent's handlers, which would otherwise swallow them.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RESET)
+    mask = raw_signal.pthread_sigmask(raw_signal.SIG_BLOCK, _RESET)
     try:
         pid = os.fork()
     except OSError:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        raw_signal.pthread_sigmask(raw_signal.SIG_SETMASK, mask)
         raise
     if pid:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        raw_signal.pthread_sigmask(raw_signal.SIG_SETMASK, mask)
         return pid
     code = 1
     try:
         os.setsid()
         reset_signals()
-        _keep_only(channel.socket.detach(), output)
+        _keep_only(channel.fileno(), output)
         linux.set_title(title)
-        role(Channel.inherit(_CHANNEL))
+        role(channel)
         code = 0
     finally:
         os._exit(code)  # never back into the parent's stack, whose objects own descriptors that are now closed
@@ -43,17 +45,22 @@ def fork(role: Role, channel: Channel, title: str, output: int | None = None) ->
 def reset_signals() -> None:
     signal.set_wakeup_fd(-1)
     for each in _RESET:
-        signal.signal(each, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        raw_signal.signal(each, raw_signal.SIG_DFL)
+    raw_signal.pthread_sigmask(raw_signal.SIG_SETMASK, ())
 
 
 def _keep_only(channel: int, output: int | None) -> None:
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    for stream in (1, 2):
-        os.dup2(nothing if output is None else output, stream)
-    os.dup2(channel, _CHANNEL)
-    os.closerange(_CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    if output is None:
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream in (0, 1, 2):
+            os.dup2(nothing, stream)
+        highest = max(map(int, os.listdir("/proc/self/fd")))
+    else:  # a job: its runner has few descriptors, and nothing on stdin already
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        highest = _MOST_IN_A_RUNNER
+    os.closerange(3, channel)
+    os.closerange(channel + 1, highest + 1)
 
 
 def interpreter(role: str, channel: Channel, output: int | None = None) -> "subprocess.Popen[bytes]":

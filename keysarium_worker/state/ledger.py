@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keysarium_worker.protocol.errors import cause_of
@@ -143,6 +144,10 @@ class Ledger:
             if (opened := self.breaker(status.type).opened_at) != before:
                 self.events.add("breaker-closed" if opened is None else "breaker-open", None, status.type)
 
+    @property
+    def listed_count(self) -> int:
+        return len(self._entries)
+
     def breaker(self, worker_type: str) -> Breaker:
         return self.breakers.get(worker_type) or Breaker()
 
@@ -166,7 +171,7 @@ class Ledger:
         self.events.flush()
 
     def write_registry(self) -> None:
-        lines = [entry.line for entry in sorted(self._entries.values(), key=lambda entry: entry.began)]
+        lines = [entry.line for entry in sorted(self._entries.values(), key=attrgetter("began"))]
         content = registry_bytes(lines, self.settings.max_concurrent, self._extra)
         self.registry_signature = write_atomic(self._project.registry, content)
         self.registry_is_behind = False

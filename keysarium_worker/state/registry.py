@@ -1,5 +1,6 @@
 """registry.json: one worker a line, and a reader for what others write there."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from keysarium_worker.protocol.status import WorkerStatus
 from keysarium_worker.protocol.times import timestamp
 
 LISTED_FOR = 24 * 3600
+_LINE_BREAK = re.compile(rb"\n *")
 _OUR_KEYS = ("version", "max_concurrent", "updated_at", "workers", "active_workers")
 
 
@@ -67,8 +69,7 @@ def entry_line(status: WorkerStatus) -> bytes:
 
 def _spaced(entry: dict[str, Any]) -> bytes:
     """JSON on one line with a space after `:` and `,`, which is what people grep for."""
-    first, *rest = (line.strip() for line in to_json(entry, indent=True).split(b"\n"))
-    return first + b"".join(line + b" " if line.endswith(b",") else line for line in rest)
+    return _LINE_BREAK.sub(b"", to_json(entry, indent=True).replace(b",\n", b", \n"))
 
 
 def registry_bytes(lines: list[bytes], max_concurrent: int, extra: dict[str, Any]) -> bytes:
