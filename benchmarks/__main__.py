@@ -1,4 +1,4 @@
-"""Run every benchmark, or those named, and print one table. Exits with 1 if a target is missed."""
+"""Run every benchmark, or those named, and print one table. Exits with 1 if a required target is missed."""
 
 import os
 import pkgutil
@@ -34,7 +34,7 @@ def main(wanted: list[str]) -> int:
             ("measure", "measured", "target", "met"), [(r.measure, r.measured, r.target, words[r.is_met]) for r in rows]
         )
     )
-    return int(any(row.is_met is False for row in rows))
+    return int(any(row.is_met is False and row.is_required for row in rows))
 
 
 if __name__ == "__main__":

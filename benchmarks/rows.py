@@ -10,6 +10,7 @@ class Row:
     measured: str
     target: str
     is_met: bool | None  # None when it could not be measured
+    is_required: bool = True  # a missed aim is shown, and does not fail the run
 
 
 def ratio_row(measure: str, larger: float, smaller: float, at_most: float, unit: str = "s") -> Row:

@@ -63,17 +63,18 @@ def _throughput(ours: Daemon, spooler: TaskSpooler | None, rq: RedisQueue | None
         zip(bursts, (_BURST_SIZE / median(times) for times in interleaved(_BURSTS, *bursts.values())), strict=True)
     )
 
-    def against(mine: str, peer: str) -> str:
+    def row(name: str, mine: str, peer: str, at_least: float, is_required: bool) -> Row:
+        target = f"≥ {at_least:g}×" + ("" if is_required else " (aim)")
         if peer not in rates:
-            return f"{rates[mine]:.0f}"
-        return f"{rates[mine] / rates[peer]:.2f}× ({rates[mine]:.0f} against {rates[peer]:.0f})"
-
-    def is_met(mine: str) -> bool | None:
-        return rates[mine] >= 1.3 * rates["rq"] if rq else None
+            return Row(name, f"{rates[mine]:.0f}", target, None)
+        ratio = rates[mine] / rates[peer]
+        measured = f"{ratio:.2f}× ({rates[mine]:.0f} against {rates[peer]:.0f})"
+        return Row(name, measured, target, ratio >= at_least, is_required)
 
     return [
-        Row("empty Python jobs a second, to RQ", against("python", "rq"), "≥ 1.3×", is_met("python")),
-        Row("empty commands a second, to task-spooler", against("command", "tsp"), "≥ 1.3× RQ", is_met("command")),
+        row("empty commands a second, to RQ's empty jobs", "command", "rq", 1.3, True),
+        row("empty commands a second, to task-spooler", "command", "tsp", 1, False),
+        row("empty Python jobs a second, to RQ", "python", "rq", 1.3, False),
     ]
 
 

@@ -61,7 +61,7 @@ class Daemon:
         self._scheduler = Scheduler(project, settings, roster, ledger, self._admission)
         self._alerting = Alerting(project, settings)
         self._housekeeping = Housekeeping(project, roster)
-        self._watcher = Watcher(project.workers, wakeup.ring, log.warning)
+        self._watcher = Watcher(project.workers, self._selector, wakeup.ring, log.warning)
         self._rescan_at = self._poll_at = 0.0
         self._full_rescan_at = time.monotonic() + _FULL_RESCAN
         self._registry_at = math.inf
@@ -158,11 +158,10 @@ class Daemon:
         return not self._is_leaving or bool(self._roster.active)
 
     def _notice_events(self) -> None:
-        while self._watcher.names:
-            self._survey.notice(self._watcher.names.popleft())
-        if self._watcher.has_overflowed:
-            self._watcher.has_overflowed = False
-            self._watcher.warn("file events were lost")
+        names, were_lost = self._watcher.take()
+        for name in dict.fromkeys(names):
+            self._survey.notice(name)
+        if were_lost:
             self._survey.list_folder(regardless=True)
 
     def _rescan(self) -> None:

@@ -18,7 +18,7 @@ def serve(project: Project, *, stop_workers: bool = False) -> None:
     check_isolation(catalog)
     lock = become_daemon(project)
     source = RunnerSource()
-    # Only now, so that the fork server carries neither watchdog nor its threads.
+    # Only now, so that the fork server carries none of what only the daemon needs.
     from keysarium_worker.daemon.loop import Daemon
 
     gc.freeze()

@@ -17,6 +17,7 @@ class Channel:
         self.socket = end
         self.descriptors: list[int] = []
         self._partial = b""
+        self._unread: list[Message] = []
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
@@ -61,10 +62,12 @@ class Channel:
         return messages if data and is_sound else None
 
     def wait_for_one(self) -> Message | None:
-        """For a sender that waits for an answer before it sends again."""
-        while (messages := self.receive()) == []:
-            pass
-        return messages[0] if messages else None
+        """The next message. Not to be mixed with `receive`."""
+        while not self._unread:
+            if (messages := self.receive()) is None:
+                return None
+            self._unread += messages
+        return self._unread.pop(0)
 
     def close(self) -> None:
         self.socket.close()

@@ -6,8 +6,9 @@ import signal
 from contextlib import suppress
 
 from keysarium_worker.config.daemon import DaemonSettings
-from keysarium_worker.runner import job, runner, spawn
+from keysarium_worker.runner import runner, spawn
 from keysarium_worker.runner.channel import Channel
+from keysarium_worker.runner.rehearsal import rehearse_job
 
 
 def warm_up() -> None:
@@ -17,7 +18,7 @@ def warm_up() -> None:
     """
     DaemonSettings.model_validate({})
     for _ in range(10):
-        job.rehearse()
+        rehearse_job()
     gc.freeze()
 
 

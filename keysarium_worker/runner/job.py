@@ -14,13 +14,14 @@ from keysarium_worker.catalog.types import load_worker
 from keysarium_worker.config.load import config_error
 from keysarium_worker.config.workers import split_keys
 from keysarium_worker.protocol.errors import ConfigError, KeysariumError, RequestError, WorkerError, cause_of
-from keysarium_worker.protocol.files import MIB, read_json, to_json
-from keysarium_worker.protocol.paths import Project, WorkerFolder
+from keysarium_worker.protocol.files import MIB, read_json
+from keysarium_worker.protocol.paths import WorkerFolder
 from keysarium_worker.protocol.record import TOKEN_VARIABLE
 from keysarium_worker.runner import linux
 from keysarium_worker.runner.channel import Channel
-from keysarium_worker.runner.confinement import Order, confine, devices
+from keysarium_worker.runner.confinement import Order, confine
 from keysarium_worker.runner.plan import Plan, project_at
+from keysarium_worker.runner.rehearsal import rehearse_job
 from keysarium_worker.runner.spawn import raw_signal
 from keysarium_worker.sdk.context import Context, Stopped
 from keysarium_worker.sdk.definition import Worker
@@ -37,13 +38,16 @@ def main(channel: Channel) -> None:
 def wait_and_run(channel: Channel, *, may_idle: bool) -> None:
     _raise_on_sigterm()
     if may_idle and not select.select([channel], (), (), _IDLE_BEFORE_REHEARSAL)[0]:
-        rehearse()
+        rehearse_job()
     if (message := channel.wait_for_one()) is None:
         return
     plan, job_pid, was_stopped = Plan(**message["plan"]), os.getpid(), False
     try:
         table = snapshot() if plan.needs and plan.needs["processes"] else None
         enter(plan, Order(**message["order"]))
+        _take_name(plan)
+        if channel.wait_for_one() is None:  # none of the worker's code runs until its start is written down
+            return
         _call_function(plan, table, channel)
         code = 0
     except SystemExit as leaving:
@@ -58,26 +62,6 @@ def wait_and_run(channel: Channel, *, may_idle: bool) -> None:
         if not isinstance(error, KeysariumError):
             traceback.print_exc()
     _leave(code, was_stopped)
-
-
-def rehearse() -> None:
-    """The first write to each page after a fork costs a copy, and a start writes hundreds. Pay for them while idle."""
-
-    def example(ctx: Context, params: dict[str, str]) -> None:
-        pass
-
-    with suppress(Exception):
-        os.environ.update({name: os.environ[name] for name in ("PATH",) if name in os.environ})
-        linux.rehearse_restriction(devices())
-        read_json(__file__, 1 << 16)
-    with suppress(Exception):
-        compile("import a\n@a.b\ndef c(d: int = 1) -> str:\n    return f'{d}' if d else e(d, f=[1])", "", "exec")
-        worker, project = Worker(example), Project("/")
-        worker.writable(
-            worker.check_params({}), worker.check_settings(split_keys({"a": 1}, worker.settings_keys)[0], "")
-        )
-        Context(project, project.worker(to_json({"a": ""}).hex()), "", "/", None)
-        load_worker("keysarium_worker_no_such_module:example")
 
 
 def enter(plan: Plan, order: Order) -> None:
@@ -111,7 +95,6 @@ def load(plan: Plan) -> Worker:
 def _call_function(plan: Plan, table: ProcessTable | None, channel: Channel) -> None:
     project = project_at(plan.root)
     folder = WorkerFolder(plan.folder)
-    _take_name(plan)
     worker = load(plan)
     options, own = split_keys(plan.keys, worker.settings_keys)
     try:

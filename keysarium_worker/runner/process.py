@@ -30,10 +30,14 @@ class JobProcess:
             os.close(writer)
         os.set_blocking(self.output, False)
 
-    def begin(self, order: Message) -> None:
-        """For an interpreter. A command has begun as soon as it exists."""
+    def prepare(self, order: Message) -> None:
+        """Have an interpreter confine itself, and wait. A command has begun as soon as it exists."""
         if self.channel:
             self.channel.send(order)
+
+    def begin(self) -> None:
+        if self.channel:
+            self.channel.send({})
             self.channel.socket.setblocking(False)
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from keysarium_worker.runner.channel import Channel, Message
 from keysarium_worker.runner.children import Children
 from keysarium_worker.runner.confinement import devices
 from keysarium_worker.runner.plan import Plan, project_at
+from keysarium_worker.runner.rehearsal import rehearse_start
 from keysarium_worker.runner.remote import become_relay
 from keysarium_worker.runner.supervision import Senses, Supervision
 from keysarium_worker.runner.wakeup import Wakeup
@@ -55,6 +56,7 @@ def _await_work(channel: Channel, wakeup: Wakeup, children: Children) -> Message
             children.dismiss_spares(keep=1)
         elif patience == 0:
             children.refill()
+            rehearse_start()
         patience = _SURPLUS_LINGERS if children.has_surplus else None
     return None
 

@@ -50,7 +50,9 @@ class RunnerSource:
     def _replace_server(self) -> Channel:
         ours, theirs = Channel.pair()
         try:
-            self._spawned.append(spawn.interpreter("forkserver", theirs))  # by now this process has threads
+            self._spawned.append(
+                spawn.interpreter("forkserver", theirs)
+            )  # a fork would carry all that the daemon has gathered
         finally:
             theirs.close()
         if self._server is not None:

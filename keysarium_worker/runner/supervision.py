@@ -119,8 +119,10 @@ class Supervision:
             advance(status, "running")
             self._note_process(job)
         else:
-            self._write_start("running", job := self._children.adopt_interpreter())
-            job.begin({"plan": plan, "order": order})
+            job = self._children.adopt_interpreter()
+            job.prepare({"plan": plan, "order": order})
+            self._write_start("running", job)
+            job.begin()
             fault_point("start.begun")
         return job
 
@@ -145,7 +147,8 @@ class Supervision:
         if self._log:
             self._log.limit = plan.options["max_log_bytes"]
         self._note_process(job)
-        job.begin({"plan": plan, "order": order_for(self._project, plan, self._record.token)})
+        job.prepare({"plan": plan, "order": order_for(self._project, plan, self._record.token)})
+        job.begin()
         return job
 
     def _note_process(self, job: JobProcess) -> None:
@@ -175,7 +178,7 @@ class Supervision:
         if watch:
             with suppress(OSError):
                 watch.start(self._folder.path)
-                readers[watch.descriptor], tick = watch.drain, _TICK
+                readers[watch.descriptor], tick = watch.read_names, _TICK
         next_tick = time.monotonic() + tick
         # After a stop, the job's children get what is left of the grace, even if the job itself has gone.
         while children.job_lives() and (job.exit_code is None or self._ending):

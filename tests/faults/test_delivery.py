@@ -2,12 +2,15 @@
 
 import json
 import os
+import selectors
 import shutil
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
 
+from keysarium_worker.daemon.watcher import Watcher
 from tests.support.faults import INJECTED, QUICK, await_rescans
 from tests.support.site import GATED, shell_worker
 from tests.support.waiting import eventually, is_alive
@@ -17,7 +20,8 @@ def request(worker_id):
     return json.dumps({"type": "quick", "worker_id": worker_id})
 
 
-def test_every_way_of_delivery_gives_one_run(site):
+def test_every_way_of_delivery_gives_one_run(either_site):
+    site = either_site
     site.configure(QUICK)
     (site.workers / "early.json").write_text(request("early"))
     site.serve()
@@ -132,7 +136,8 @@ def test_hostile_requests_are_refused_in_bounded_memory(site):
 
 
 @pytest.mark.parametrize("fault", ["none", "error", "overflow"])
-def test_without_file_events_all_works_after_one_warning(site, fault):
+def test_without_file_events_all_works_after_one_warning(either_site, fault):
+    site = either_site
     site.configure(QUICK, shell_worker("slow", GATED))
     site.serve(command=INJECTED, env={"TEST_EVENTS": fault})
 
@@ -144,6 +149,29 @@ def test_without_file_events_all_works_after_one_warning(site, fault):
     eventually(lambda: "found by the rescan" in site.log())
     await_rescans(site)
     assert site.log().count("found by the rescan") == 1
+
+
+def test_events_name_what_arrives_also_after_an_overflow_and_in_a_new_folder(tmp_path, on_linux):
+    (folder := tmp_path / "workers").mkdir()
+    watcher = Watcher(str(folder), selectors.SelectSelector(), lambda: None, (warnings := []).append)
+    watcher.keep_watching(True)
+    (folder / "written.json").touch()
+    (folder / ".draft").touch()
+    (folder / ".draft").rename(folder / "renamed.json")
+    assert set(watcher.take()[0]) == {"written.json", "renamed.json"}
+
+    for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1):
+        os.close(os.open(folder / "ab"[number % 2], os.O_WRONLY | os.O_CREAT))
+    eventually(lambda: watcher.take()[1])
+    assert len(warnings) == 1
+
+    shutil.rmtree(folder)
+    folder.mkdir()  # often with the same inode
+    watcher.take()
+    watcher.keep_watching(True)
+    (folder / "later.json").touch()
+    assert "later.json" in watcher.take()[0]
+    watcher.stop()
 
 
 def test_polling_by_choice_gives_no_warning(site):

@@ -20,16 +20,20 @@ def break_events(how):
     from watchdog.observers import Observer
     from watchdog.observers.api import EventEmitter
 
-    def refuse(self):
+    from keysarium_worker.runner.linux import FolderWatch
+
+    def refuse(self, *_, **__):
         raise OSError(errno.EMFILE, "inotify instance limit reached")
 
-    deliver = EventEmitter.queue_event
+    deliver, read = EventEmitter.queue_event, FolderWatch.read_names
     if how == "error":
-        Observer.start = refuse
+        Observer.start = FolderWatch.start = refuse
     elif how == "none":
         EventEmitter.queue_event = lambda self, event: None
+        FolderWatch.read_names = lambda self: read(self)[:0]
     else:
         EventEmitter.queue_event = lambda self, event: deliver(self, EventsLostEvent(self.watch.path))
+        FolderWatch.read_names = lambda self: [None for _ in read(self)]
 
 
 if __name__ == "__main__":

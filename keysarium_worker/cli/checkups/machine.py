@@ -1,11 +1,12 @@
 """Whether this machine can confine a job, write the folder and hear of new files."""
 
 import os
+import selectors
 import shutil
 import subprocess
 import sys
 import tempfile
-import threading
+import time
 from collections.abc import Iterator
 
 from keysarium_worker.cli.checkups.checkup import Checkup
@@ -63,13 +64,14 @@ def check_folder(project: Project, watch: str) -> Iterator[Checkup]:
 
 
 def _file_events(scratch: str) -> Checkup:
-    heard = threading.Event()
-    watcher = Watcher(scratch, heard.set, lambda _: None)
+    watcher, deadline = Watcher(scratch, selectors.SelectSelector(), lambda: None, lambda _: None), time.monotonic() + 2
     try:
         watcher.keep_watching(True)
         touch(f"{scratch}/probe")
-        if heard.wait(2):
-            return Checkup("file events", "ok", "a trial file was noticed")
+        while time.monotonic() < deadline:
+            if "probe" in watcher.take()[0]:
+                return Checkup("file events", "ok", "a trial file was noticed")
+            time.sleep(0.01)
     finally:
         watcher.stop()
     fix = 'Raise fs.inotify.max_user_instances, or on a network file system set watch = "poll".'

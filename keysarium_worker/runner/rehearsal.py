@@ -1,0 +1,52 @@
+"""The first write to each page after a fork costs a copy, and a start writes hundreds. A dry run pays that early."""
+
+import os
+from contextlib import suppress
+from importlib.machinery import FileFinder, SourceFileLoader
+from importlib.util import module_from_spec
+
+from keysarium_worker.catalog.types import load_worker
+from keysarium_worker.config.workers import split_keys
+from keysarium_worker.protocol.files import read_json, to_json
+from keysarium_worker.protocol.paths import Project
+from keysarium_worker.protocol.request import Request
+from keysarium_worker.protocol.status import status_from
+from keysarium_worker.protocol.wire import pack, unpack
+from keysarium_worker.runner import linux
+from keysarium_worker.runner.confinement import Order, devices
+from keysarium_worker.sdk.context import Context
+from keysarium_worker.sdk.definition import as_worker
+from keysarium_worker.state.lifecycle import queued_status
+
+_SOURCE = "import a\n@a.b\ndef c(d: int = 1) -> str:\n    return f'{d}' if d else e(d, f=[1])"
+
+
+def _example(ctx: Context, params: dict[str, str]) -> None:
+    pass
+
+
+def rehearse_start() -> None:
+    """What a runner does between the hand-over and the job's beginning."""
+    with suppress(OSError, ValueError):
+        read_json(__file__, 1 << 16)
+    status = status_from("", unpack(to_json(queued_status("", Request(""), "").to_dict(), indent=True)))
+    Order(**unpack(pack(Order({"": status.type}, devices()))))
+
+
+def rehearse_job() -> None:
+    """What a job does before its function is called. It changes nothing."""
+    rehearse_start()
+    os.environ.update({name: os.environ[name] for name in ("PATH",) if name in os.environ})
+    with suppress(OSError):
+        linux.rehearse_restriction(devices())
+    compile(_SOURCE, "", "exec")
+    with suppress(ImportError):
+        load_worker("keysarium_worker_no_such_module:example")
+    # This package's `__init__` holds only a docstring.
+    spec = FileFinder(os.path.dirname(__file__), (SourceFileLoader, [".py"])).find_spec("__init__")
+    if spec and spec.loader:
+        spec.loader.exec_module(module_from_spec(spec))
+    worker, project = as_worker(_example), Project("/")
+    settings = worker.check_settings(split_keys({"a": 1}, worker.settings_keys)[0], "")
+    worker.writable(worker.check_params({}), settings)
+    Context(project, project.worker(""), "", "/", None)
