@@ -75,7 +75,7 @@ class Daemon:
                 began = time.monotonic()
                 self._turn()
                 self._wait(began)
-            self._attempt(self._record, self._write_registry)
+            self._attempt(self._roster.look_at_active, self._record, self._write_registry)
             log.info("daemon stopped", left_running=len(self._roster.active), left_queued=len(self._roster.queue))
         finally:
             self._watcher.stop()

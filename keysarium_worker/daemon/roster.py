@@ -130,6 +130,11 @@ class Roster:
                 if before != active.seen or not locks.is_held(folder.record):
                     self.look_at(worker_id)
 
+    def look_at_active(self) -> None:
+        """For the last registry of a daemon that leaves, with its runners' news unread."""
+        for worker_id in list(self.active):
+            self.look_at(worker_id)
+
     def poll_queued(self) -> None:
         workers = self._project.workers
         stopped = [each for each in self.queue if os.access(f"{workers}/{each}/{STOP_REQUESTED}", os.F_OK)]

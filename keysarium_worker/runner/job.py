@@ -28,6 +28,7 @@ from keysarium_worker.sdk.definition import Worker
 from keysarium_worker.sdk.processes import ProcessTable, snapshot
 
 _IDLE_BEFORE_REHEARSAL = 0.01
+_forking = threading.local()
 
 
 def main(channel: Channel) -> None:
@@ -131,7 +132,22 @@ def _stop(number: int, _frame: object) -> None:
 
 def _raise_on_sigterm() -> None:
     raw_signal.signal(raw_signal.SIGTERM, _stop)
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    # The worker's own forks just die of it. It is held back meanwhile, as Python drops one that comes during the fork.
+    os.register_at_fork(before=_hold_sigterm, after_in_parent=_release_sigterm, after_in_child=_default_sigterm)
+
+
+def _hold_sigterm() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _release_sigterm() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _default_sigterm() -> None:
+    if signal.getsignal(signal.SIGTERM) is _stop:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _release_sigterm()
 
 
 def _take_name(plan: Plan) -> None:

@@ -259,3 +259,20 @@ def test_any_project_path_works(site, name, env):
         assert (
             site.cli_json("run", worker_type, cwd=root, env=env | {"PYTHONCOERCECLOCALE": "0"})["status"] == "completed"
         )
+
+
+def test_a_fork_that_is_terminated_at_once_dies(site):
+    site.write(
+        "tasks.py",
+        """
+        import os, time
+        def run():
+            for _ in range(50):
+                if (child := os.fork()) == 0:
+                    time.sleep(600)
+                os.kill(child, 15)
+                assert os.waitpid(child, 0)[1] == 15
+        """,
+    )
+    site.configure(python_worker("forks", "tasks:run", "timeout = 20"))
+    assert site.cli_json("run", "forks")["status"] == "completed"

@@ -111,12 +111,12 @@ def test_any_frontmatter_gives_a_claim_or_a_cause(block):
 
 
 def test_links_are_followed_and_a_broken_skill_hides_no_other(plain):
-    plain.write("../shared/linked/SKILL.md", "---\ntrust_tier: 1\n---\n")
+    plain.write("../common/linked/SKILL.md", "---\ntrust_tier: 1\n---\n")
     plain.skill("good", "trust_tier: 0")
     plain.skill("broken", "a: [")
     plain.write(".claude/skills/README.md")
     plain.write(".claude/skills/.git/HEAD")
-    for name, target in (("linked", "../../../shared/linked"), ("dangling", "nowhere"), ("loop", "loop")):
+    for name, target in (("linked", "../../../common/linked"), ("dangling", "nowhere"), ("loop", "loop")):
         (plain / ".claude/skills" / name).symlink_to(target)
 
     checked = plain.check(CHECK)
