@@ -14,7 +14,9 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -48,7 +50,7 @@ def run(ctx, params):
     time.sleep(0.05 if params["n"] % 10 == 3 else 0)
     mark("end")
 """
-_STEADY_ROUNDS, _STEADY_SIZE = 4, 1000
+_STEADY_ROUNDS, _STEADY_SIZE = 6, 1000
 _MOST_BYTES_PER_WORKER = 1500  # a listed worker's registry line stays in memory for a day
 
 
@@ -103,12 +105,14 @@ class Soak:
             return
         with suppress(psutil.Error, IndexError):
             victim = self.random.choice([each for each in self.processes() if _role_of(each) == role])
+            # A job has its runner's name for a moment after the fork, and killing a job is not this test.
+            if ((parent := victim.parent()) and _role_of(parent) == "kw-runner") or _role_of(victim) != role:
+                return
             victim.suspend()  # so that what it holds is still true when it dies
             try:
                 until(lambda: victim.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE), pause=0.001)
-                self.orphaned |= {
-                    Path(file.path).parent.name for file in victim.open_files() if file.path.endswith("/.record")
-                }
+                held = [Path(file.path) for file in victim.open_files()]
+                self.orphaned |= {path.parent.name for path in held if path.name == ".record"}
             finally:
                 victim.kill()
             self.kills[role] += 1
@@ -167,7 +171,9 @@ def count_faults(soak: Soak) -> dict[str, int]:
     def is_wrong(status: dict[str, Any]) -> bool:
         number = status["meta"].get("n", 0)
         expected = ("failed", 7) if number % 10 == 4 else ("completed", 0)
-        return (status["status"], status["exit_code"]) != expected or ends[number] != 1
+        if is_off := (status["status"], status["exit_code"]) != expected or ends[number] != 1:
+            print(f"wrong result, with {starts[number]} start and {ends[number]} end marks: {status}")
+        return is_off
 
     listed = {
         entry["worker_id"]: entry["status"]
@@ -221,7 +227,8 @@ def steady(root: Path, seed: int) -> bool:
             samples.append(soak.footprint())
     finally:
         soak.close()
-    growth = (samples[-1][0] - samples[0][0]) / (_STEADY_SIZE * (_STEADY_ROUNDS - 1))
+    # The median step: a leak shows in every round, while the allocator now and then takes a large piece at once.
+    growth = median(after[0] - before[0] for before, after in pairwise(samples)) / _STEADY_SIZE
     print(f"one daemon, after each {_STEADY_SIZE:,} requests:")
     print(
         f"  RSS in MiB: {', '.join(f'{rss / 2**20:.1f}' for rss, _ in samples)} ({growth:.0f} bytes per listed worker)"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from tests.support.faults import INJECTED, QUICK, Clock, await_rescans
 from tests.support.site import GATED, shell_worker
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, text_of
 
 
 def test_an_interval_starts_at_once_and_never_overlaps_itself_even_after_a_restart(site):
@@ -64,7 +64,7 @@ def test_damaged_state_is_kept_aside_reported_and_rebuilt(site):
 
     slots.write_text('{"version": 1, "slots": {"quick": 3}}')
 
-    eventually(lambda: slots.exists() and slots.read_text() == whole)
+    eventually(lambda: text_of(slots) == whole)
     assert len(site.folders()) == 1
     warnings = [
         check["message"] for check in site.cli_json("doctor", expect=None)["checks"] if check["name"] == "state"

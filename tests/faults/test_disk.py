@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.faults import QUICK, await_rescans
 from tests.support.site import GATED, Site, shell_worker
-from tests.support.waiting import eventually, is_alive
+from tests.support.waiting import eventually, is_alive, text_of
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_a_damaged_registry_is_rebuilt_and_kept_aside(site):
 
     for damage in ("", "[1]", whole.replace("completed", "running")):
         registry.write_text(damage)
-        eventually(lambda: registry.exists() and '"status": "completed"' in registry.read_text())
+        eventually(lambda: '"status": "completed"' in text_of(registry))
     registry.unlink()
     site.wait_listed("w", "completed")
 

@@ -21,3 +21,11 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def text_of(path):
+    """Empty while the file is missing, which it may be at any moment."""
+    try:
+        return path.read_text()
+    except FileNotFoundError:
+        return ""
