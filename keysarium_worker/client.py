@@ -99,7 +99,7 @@ class Client(Overview):
             except UnknownWorker as error:
                 matches = {each.worker_id for each in pending_requests(self._project)}
                 matches = {each for each in matches if each.startswith(worker_id)}
-                if len(matches) != 1 or "several" in str(error):
+                if len(matches) != 1 or error.is_ambiguous:
                     raise
                 return self.status(matches.pop())
         return super().status(worker_id)

@@ -7,7 +7,7 @@ from keysarium_worker.daemon.externals import Externals
 from keysarium_worker.daemon.roster import Roster, queue_of
 from keysarium_worker.daemon.settings import LiveSettings
 from keysarium_worker.protocol.errors import RequestError, cause_of
-from keysarium_worker.protocol.ids import UNKNOWN_TYPE, generate_id
+from keysarium_worker.protocol.ids import UNKNOWN_TYPE, generate_id, used_id_error
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.request import Request, salvage_request
 from keysarium_worker.protocol.status import WorkerStatus
@@ -51,7 +51,7 @@ class Admission:
             )
         worker_type = self._catalog().check(request)
         if request.worker_id and self._is_used(request.worker_id):
-            raise RequestError(f"worker_id {request.worker_id!r} is already used, and an id never runs twice")
+            raise used_id_error(request.worker_id)
         self._check_room(worker_type.options.queue)
         worker_id = request.worker_id or generate_id(self._project, request.type)
         status = queued_status(worker_id, request, "request", worker_type.model)

@@ -16,6 +16,10 @@ class RequestError(KeysariumError):
 class UnknownWorker(KeysariumError):
     """An id that names no worker, or several."""
 
+    def __init__(self, message: str, *, is_ambiguous: bool = False) -> None:
+        super().__init__(message)
+        self.is_ambiguous = is_ambiguous
+
 
 class WorkerError(KeysariumError):
     """Raised by a worker to fail with a plain message."""

@@ -39,6 +39,10 @@ def check_worker_id(text: str) -> str:
     return text
 
 
+def used_id_error(worker_id: str) -> RequestError:
+    return RequestError(f"worker_id {worker_id!r} is already used, and an id never runs twice")
+
+
 def _second() -> str:
     return time.strftime("%Y%m%d-%H%M%S", time.gmtime(time.time()))
 

@@ -12,6 +12,10 @@ T = TypeVar("T")
 class DamagedState(KeysariumError):
     """A state file that cannot be used. Its writer keeps it aside and starts afresh."""
 
+    def __init__(self, path: StrPath, cause: str) -> None:
+        super().__init__(f"{path} is damaged: {cause}")
+        self.cause = cause
+
 
 def read_state(path: StrPath, parse: Callable[[dict[str, Any]], T], version: int = 1) -> T | None:
     """None when there is no such file. Raises DamagedState if it is unreadable, or `parse` trips on its shape."""
@@ -23,7 +27,7 @@ def read_state(path: StrPath, parse: Callable[[dict[str, Any]], T], version: int
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DamagedState(f"{path} is damaged: {cause_of(error)}") from None
+        raise DamagedState(path, cause_of(error)) from None
 
 
 def write_state(path: StrPath, content: dict[str, Any], version: int = 1) -> Signature:

@@ -13,6 +13,7 @@ from keysarium_worker.protocol.times import parse_time
 FINAL = frozenset({"completed", "failed", "stopped"})
 ACTIVE = frozenset({"starting", "running", "stop-requested", "completing"})
 STATES = FINAL | ACTIVE | {"queued", "unknown"}
+RUNNER_DIED = "its runner died before the job ended"
 
 # Only a command is ever `starting`: a Python job's process exists before it is needed.
 TRANSITIONS = {

@@ -3,8 +3,7 @@
 import os
 
 from keysarium_worker.catalog.catalog import Catalog
-from keysarium_worker.protocol.errors import RequestError
-from keysarium_worker.protocol.ids import generate_id
+from keysarium_worker.protocol.ids import generate_id, used_id_error
 from keysarium_worker.protocol.request import Request
 from keysarium_worker.runner.channel import Channel
 from keysarium_worker.runner.plan import check_isolation, plan_for
@@ -27,7 +26,7 @@ def start_now(catalog: Catalog, request: Request, raw: bytes, *, is_local: bool 
         # Locked from its first moment, so that a daemon counts it and leaves it alone.
         lock = create_worker(project, status, request, original=raw, sync=catalog.config.daemon.durable, locked=True)
     except FileExistsError:
-        raise RequestError(f"worker_id {worker_id!r} is already used, and an id never runs twice") from None
+        raise used_id_error(worker_id) from None
     assert lock is not None
     plan = plan_for(project, catalog.config, worker_type, worker_id)
     if is_local:

@@ -23,7 +23,7 @@ from keysarium_worker.protocol.ids import random_id
 from keysarium_worker.protocol.paths import Project, WorkerFolder
 from keysarium_worker.protocol.record import Record, read_record
 from keysarium_worker.protocol.request import MAX_BYTES, Request
-from keysarium_worker.protocol.status import WorkerStatus, advance, read_status, write_status
+from keysarium_worker.protocol.status import RUNNER_DIED, WorkerStatus, advance, read_status, write_status
 from keysarium_worker.protocol.text import encodable, shorten
 from keysarium_worker.protocol.times import timestamp
 from keysarium_worker.state.claims import new_token
@@ -167,7 +167,7 @@ def settle(folder: WorkerFolder) -> WorkerStatus | None:
             record = read_record(folder)
             kill_leftovers(folder, record)
             status.status = "running"
-            conclude(folder, status, "failed", "lost", "its runner died before the job ended", record.retries)
+            conclude(folder, status, "failed", "lost", RUNNER_DIED, record.retries)
             write_final(folder, status)
         elif status.status == "queued" and folder.stop_requested():
             conclude(folder, status, "stopped")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from keysarium_worker.protocol.errors import ConfigError, UnknownWorker, cause_of
+from keysarium_worker.protocol.errors import ConfigError, UnknownWorker
 from keysarium_worker.protocol.files import MIB, open_below, read_json, read_up_to
 from keysarium_worker.protocol.findings import Findings, read_findings
 from keysarium_worker.protocol.ids import normal_type
@@ -124,7 +124,7 @@ class Overview:
             try:
                 read(self._project)
             except DamagedState as error:
-                damaged[name] = cause_of(error).partition(" is damaged: ")[2]
+                damaged[name] = error.cause
         with suppress(OSError):
             for name in sorted(os.listdir(self._project.state)):
                 if ".damaged-" in name:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.errors import RequestError
 from keysarium_worker.protocol.files import read_bytes, remove_file, write_new
+from keysarium_worker.protocol.ids import used_id_error
 from keysarium_worker.protocol.paths import Project
 from keysarium_worker.protocol.request import MAX_BYTES, Request, is_request_name, parse_request, salvage_request
 from keysarium_worker.state import claims
@@ -50,7 +51,7 @@ def _read(project: Project, name: str) -> Pending | None:
 def check_unused(project: Project, worker_id: str) -> None:
     """Looks in the order that a request moves, so that one on its way is not missed."""
     if find_pending(project, worker_id) or os.path.lexists(project.worker(worker_id).path):
-        raise RequestError(f"worker_id {worker_id!r} is already used, and an id never runs twice")
+        raise used_id_error(worker_id)
 
 
 def drop_request(project: Project, worker_id: str, raw: bytes, *, is_chosen_id: bool) -> None:

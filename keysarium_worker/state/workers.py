@@ -9,7 +9,7 @@ from keysarium_worker.protocol import locks
 from keysarium_worker.protocol.counts import some_of
 from keysarium_worker.protocol.errors import UnknownWorker
 from keysarium_worker.protocol.paths import Project, WorkerFolder
-from keysarium_worker.protocol.status import WorkerStatus, read_status
+from keysarium_worker.protocol.status import RUNNER_DIED, WorkerStatus, read_status
 from keysarium_worker.protocol.text import quoted
 from keysarium_worker.protocol.times import parse_time
 from keysarium_worker.state.external import can_go_stale, last_change, mark_stale, read_external
@@ -41,7 +41,7 @@ def read_ours(folder: WorkerFolder) -> WorkerStatus:
     if status is not None and status.is_active and not locks.is_held(folder.record):
         status = read_status(folder)  # it may have finished between the two looks
         if status is not None and status.is_active:
-            status.status, status.reason, status.error = "failed", "lost", "its runner died before the job ended"
+            status.status, status.reason, status.error = "failed", "lost", RUNNER_DIED
     return status or WorkerStatus(folder.worker_id, error="its status.json cannot be read")
 
 
@@ -92,4 +92,4 @@ def resolve_id(project: Project, prefix: str) -> str:
         return matches[0]
     if not matches or not prefix:
         raise UnknownWorker(f"no worker has the id {quoted(prefix)}")
-    raise UnknownWorker(f"{quoted(prefix)} starts several ids: {some_of(matches, 5)}")
+    raise UnknownWorker(f"{quoted(prefix)} starts several ids: {some_of(matches, 5)}", is_ambiguous=True)

@@ -72,7 +72,7 @@ def skills(root: Path) -> Observations:
     try:
         approvals = read_approvals(root)
     except DamagedState as error:
-        message = f"damaged, so no skill counts as approved: {str(error).partition(' is damaged: ')[2]}"
+        message = f"damaged, so no skill counts as approved: {error.cause}"
         yield Finding(
             "security/skill-approvals/damaged", "warning", message, APPROVALS, f"Restore it, or: {approve} --all"
         )
